@@ -80,16 +80,18 @@ static bool make_namespaces(Examination *examination, Error **err)
 
 static bool try_as_server(Examination *examination, Accelerator accelerator, Error **err)
 {
-    Host host = { .qemu = examination->qemu };
+    Host host = { 0 };
+    const Settings *settings = examination->settings;
 
-    if (!host_open(&host, &examination->scratch, examination->settings->cache_dir, err) ||
-        !host_enter(&host, &examination->scratch, err))
+    if (!host_open(&host, &examination->scratch, settings->cache_dir, err) ||
+        !host_enter(&host, &examination->scratch, settings, err))
         return false;
     const Template *template = host_default_template(&host, err);
-    Runtime *runtime = template ? host_open_runtime(&host, err) : NULL;
+    Runtime *runtime = template ? host_open_runtime(&host, settings, err) : NULL;
     bool booted = runtime && (accelerator == ACCELERATOR_KVM
-                                  ? runtime_try_kvm(runtime, template, host.verdict_file, err)
-                                  : runtime_try_boot(runtime, accelerator, template, err));
+                                  ? host_try_kvm(&host, settings, runtime, ENGINE_QEMU, err)
+                                  : runtime_try_boot(runtime, engine_current(runtime, ENGINE_QEMU),
+                                                     template, err));
     launcher_stop(host.launcher);
     return booted;
 }

@@ -5,10 +5,9 @@
 #include <sys/stat.h>
 
 #include "base/file.h"
+#include "catalog/vmms.h"
 #include "cli/privilege.h"
 #include "volume/volume.h"
-
-#define KVM_VERDICT "kvm.json"
 
 enum { FILES_WANTED = 1 << 20 };
 
@@ -36,6 +35,12 @@ static bool open_directories(Host *host, int state_dir, Error **err)
            give_to_server(host->data_dir, STATE_DATA, err);
 }
 
+static int open_verdict(const char *cache_dir, const char *name)
+{
+    AUTO_FREE char *path = xasprintf("%s/%s", cache_dir, name);
+    return file_open(AT_FDCWD, path, O_RDWR | O_CREAT | O_NOFOLLOW, NULL);
+}
+
 bool host_open(Host *host, const State *state, const char *cache_dir, Error **err)
 {
     raise_file_limit();
@@ -43,15 +48,18 @@ bool host_open(Host *host, const State *state, const char *cache_dir, Error **er
     if (pins < 0 || !open_directories(host, state->dir, err))
         return error_wrap(err, "%s", state->path);
 
-    AUTO_FREE char *verdict = xasprintf("%s/" KVM_VERDICT, cache_dir);
-    host->verdict_file = file_open(AT_FDCWD, verdict, O_RDWR | O_CREAT | O_NOFOLLOW, NULL);
+    host->verdict_files[ENGINE_QEMU] = open_verdict(cache_dir, "kvm.json");
+    host->verdict_files[ENGINE_FIRECRACKER] = open_verdict(cache_dir, "kvm-firecracker.json");
     host->catalog = template_catalog_open(cache_dir, pins, err);
-    return host->catalog != NULL;
+    return host->catalog && vmms_find(&host->vmms, err);
 }
 
-bool host_enter(Host *host, const State *state, Error **err)
+bool host_enter(Host *host, const State *state, const Settings *settings, Error **err)
 {
-    host->launcher = launcher_start(state->dir, &host->qemu, err);
+    host->launches.vmms = &host->vmms;
+    if (settings->enable_runtime == ENGINE_CONTAINER)
+        host->launches.agent = template_agent();
+    host->launcher = launcher_start(state->dir, &host->launches, err);
     if (!host->launcher)
         return false;
     host->jails_dir = file_open(state->dir, JAILS_DIR, O_RDONLY | O_DIRECTORY, err);
@@ -59,14 +67,29 @@ bool host_enter(Host *host, const State *state, Error **err)
     return host->jails_dir >= 0 && privilege_drop(err);
 }
 
-Runtime *host_open_runtime(const Host *host, Error **err)
+bool host_try_kvm(const Host *host, const Settings *settings, Runtime *runtime, EngineKind kind,
+                  Error **err)
+{
+    Engine *engine = engine_current(runtime, kind);
+    if (!engine)
+        return error_set(err, ERR_NOT_FOUND, "%s", host->vmms.absence[kind]);
+
+    const Template *template = host_default_template(host, err);
+    return template && runtime_try_kvm(runtime, engine, template, settings->kvm_probe_time,
+                                       host->verdict_files[kind], err);
+}
+
+Runtime *host_open_runtime(const Host *host, const Settings *settings, Error **err)
 {
     RuntimeConfig config = {
         .launcher = host->launcher,
-        .qemu = &host->qemu,
+        .vmms = &host->vmms,
         .catalog = host->catalog,
         .data_dir = host->data_dir,
         .disks_dir = host->disks_dir,
+        .allows_containers = host->launches.agent.len > 0,
+        .requires_kvm = settings->require_kvm,
+        .default_kind = (EngineKind)settings->default_runtime,
     };
     return runtime_open(&config, err);
 }

@@ -4,19 +4,23 @@
 #include "cli/state.h"
 
 typedef struct {
-    QemuInstall qemu;
+    VmmList vmms;
+    LauncherConfig launches;
     TemplateCatalog *catalog;
     Launcher *launcher;
     int disks_dir;
     int data_dir;
     int jails_dir;
-    int verdict_file; /* for runtime_try_kvm; -1 if the cache cannot hold it */
+    int verdict_files[ENGINE_KIND_COUNT]; /* for runtime_try_kvm; -1 if the cache cannot hold one */
 } Host;
 
 /* As root, with the template built. What it opens lasts until the process exits. */
 bool host_open(Host *host, const State *state, const char *cache_dir, Error **err);
-/* With `host->qemu` found, and before any thread exists: starts the launcher, then drops root. */
-bool host_enter(Host *host, const State *state, Error **err);
+/* Before any thread exists: starts the launcher, then drops root. */
+bool host_enter(Host *host, const State *state, const Settings *settings, Error **err);
 
-Runtime *host_open_runtime(const Host *host, Error **err);
+/* runtime_try_kvm on the current VMM of that kind. */
+bool host_try_kvm(const Host *host, const Settings *settings, Runtime *runtime, EngineKind kind,
+                  Error **err);
+Runtime *host_open_runtime(const Host *host, const Settings *settings, Error **err);
 const Template *host_default_template(const Host *host, Error **err);

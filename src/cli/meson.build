@@ -1,5 +1,6 @@
 cli_needs = [
   api_dep,
+  catalog_dep,
   launcher_dep,
   runtime_dep,
   sandbox_dep,

@@ -47,12 +47,6 @@ static bool bind_listeners(Server *server, Error **err)
     return true;
 }
 
-static bool find_qemu(QemuInstall *qemu, Error **err)
-{
-    return qemu_install_find(qemu, err) ||
-           error_wrap(err, "QEMU cannot be used (`berth doctor` tells the repair)");
-}
-
 bool server_claim(Server *server, Error **err)
 {
     State *state = &server->state;
@@ -70,13 +64,12 @@ bool server_prepare(Server *server, Error **err)
     TemplateSource source = { settings->cache_dir, settings->mirror };
 
     /* The ports come early, so that a taken one does not show only after a template's build. */
-    return bind_listeners(server, err) && find_qemu(&server->host.qemu, err) &&
-           template_prepare(&source, "seed", err) &&
+    return bind_listeners(server, err) && template_prepare(&source, "seed", err) &&
            host_open(&server->host, state, settings->cache_dir, err) &&
            credentials_provide(state, &server->credentials, err) &&
            announcement_write(state, server->listeners, server->listener_count, server->on_demand,
                               err) &&
-           host_enter(&server->host, state, err);
+           host_enter(&server->host, state, settings, err);
 }
 
 static void say_where(Server *server)

@@ -52,17 +52,21 @@ static _Noreturn void stop(Server *server, int status)
 
 static bool choose_accelerator(Server *server, Runtime *runtime, Error **err)
 {
-    const Template *template = host_default_template(&server->host, err);
+    Engine *firecracker = engine_current(runtime, ENGINE_FIRECRACKER);
     AUTO_ERROR Error *reason = NULL;
 
-    if (!template)
-        return false;
-    runtime->requires_kvm = server->settings->require_kvm;
-    bool has_kvm = runtime_try_kvm(runtime, template, server->host.verdict_file, &reason);
-    fd_close(&server->host.verdict_file);
+    if (firecracker &&
+        !host_try_kvm(&server->host, server->settings, runtime, ENGINE_FIRECRACKER, &reason)) {
+        free(firecracker->obstacle);
+        firecracker->obstacle = xstrdup(reason->text);
+        error_clear(&reason);
+    }
+    bool has_kvm = host_try_kvm(&server->host, server->settings, runtime, ENGINE_QEMU, &reason);
+    fd_close(&server->host.verdict_files[ENGINE_QEMU]);
+    fd_close(&server->host.verdict_files[ENGINE_FIRECRACKER]);
     if (has_kvm || server->stopping)
         return true;
-    if (runtime->requires_kvm)
+    if (runtime->config.requires_kvm)
         return error_set(err, ERR_PRECONDITION, "--require-kvm is set, but %s", reason->text);
 
     log_debug("%s", reason->text);
@@ -139,7 +143,7 @@ static bool start_up(Server *server, Error **err)
            (config.db = db_open(config.data_dir, RECORDS, err)) &&
            (config.auth = auth_open(config.db, err)) &&
            auth_bootstrap(config.auth, &server->credentials, err) &&
-           (config.runtime = host_open_runtime(&server->host, err)) &&
+           (config.runtime = host_open_runtime(&server->host, server->settings, err)) &&
            choose_accelerator(server, config.runtime, err) && open_service(server, &config, err) &&
            warm_up(server, err) && serve_api(server, &config, err);
 }

@@ -25,6 +25,14 @@ const Setting setting_table[] = {
       .help = "The Debian mirror for templates, if not the host's" },
     { "require-kvm", NULL, SETTING_SWITCH, AT(require_kvm), SERVERS | COMMAND_DOCTOR,
       .help = "Fail where guests would be emulated" },
+    /* Some hosts offer a /dev/kvm in which a stock kernel hangs; a working one boots in a second.
+     */
+    { "kvm-probe-time", "DURATION", SETTING_DURATION, AT(kvm_probe_time), BUILDERS | COMMAND_DOCTOR,
+      "How long a first guest may take to boot on KVM", "12s", SECOND, .max = HOUR },
+    { "enable-runtime", "NAME", SETTING_RUNTIME, AT(enable_runtime), SERVERS | COMMAND_DOCTOR,
+      .help = "Allow `container`, which shares the host's kernel" },
+    { "default-runtime", "NAME", SETTING_RUNTIME, AT(default_runtime), SERVERS,
+      "The runtime of a create that names none", .preset = "fc" },
     { "log-level", "LEVEL", SETTING_LEVEL, AT(log_level), EVERY_COMMAND,
       "The least level that is logged", .preset = "info" },
     { "pool", "N", SETTING_NUMBER, AT(service.pool_size), COMMAND_SERVE,

@@ -51,6 +51,8 @@ char *setting_range(const Setting *setting)
         return xasprintf("%g to %lld, or unlimited", RATIO_MIN, (long long)setting->max);
     if (setting->type == SETTING_LEVEL)
         return xstrdup("debug, info, warning or error");
+    if (setting->type == SETTING_RUNTIME)
+        return xstrdup("fc, qemu or container");
     if (setting->type != SETTING_DURATION)
         return NULL;
     AUTO_FREE char *min = duration_format(setting->min);
@@ -124,6 +126,12 @@ static bool store_level(const Setting *setting, const char *text, int64_t *out, 
     return find_word(levels, text, out) || refuse(setting, text, "one of", err);
 }
 
+static bool store_runtime(const Setting *setting, const char *text, int64_t *out, Error **err)
+{
+    return find_word(runtime_names, strcasecmp(text, "firecracker") == 0 ? "fc" : text, out) ||
+           refuse(setting, text, "one of", err);
+}
+
 static bool store_ratio(const Setting *setting, const char *text, double *out, Error **err)
 {
     char *end;
@@ -189,6 +197,8 @@ bool setting_store(const Setting *setting, const char *text, Settings *settings,
         return store_duration(setting, text, slot, err);
     case SETTING_LEVEL:
         return store_level(setting, text, slot, err);
+    case SETTING_RUNTIME:
+        return store_runtime(setting, text, slot, err);
     case SETTING_RATIO:
         return store_ratio(setting, text, slot, err);
     case SETTING_ADDRESSES:

@@ -28,6 +28,9 @@ typedef struct {
     TextList listen;
     char *mirror;
     bool require_kvm;
+    int64_t kvm_probe_time;
+    int64_t enable_runtime; /* an EngineKind, like the next; only containers need enabling */
+    int64_t default_runtime;
     int64_t log_level;
     ServiceSettings service;
 
@@ -58,6 +61,7 @@ typedef enum {
     SETTING_NUMBER,      /* int64_t */
     SETTING_DURATION,    /* int64_t */
     SETTING_LEVEL,       /* int64_t, a LogLevel */
+    SETTING_RUNTIME,     /* int64_t, an EngineKind */
     SETTING_RATIO,       /* double; "unlimited" is 0 */
     SETTING_ADDRESSES,   /* TextList */
     SETTING_ASSIGNMENTS, /* TextList of KEY=VALUE */

@@ -61,7 +61,7 @@ static int ask_for_process(Launcher *launcher, const LaunchRequest *request, con
     return pidfd;
 }
 
-Launcher *launcher_start(int state_dir, const QemuInstall *qemu, Error **err)
+Launcher *launcher_start(int state_dir, const LauncherConfig *config, Error **err)
 {
     int ends[2];
 
@@ -71,7 +71,7 @@ Launcher *launcher_start(int state_dir, const QemuInstall *qemu, Error **err)
     }
     pid_t pid = fork();
     if (pid == 0)
-        launcher_serve(ends[1], state_dir, qemu);
+        launcher_serve(ends[1], state_dir, config);
     if (pid < 0)
         error_fill_errno(err, "start the launcher");
     close(ends[1]);

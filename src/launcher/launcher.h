@@ -6,7 +6,7 @@
 
 #include "base/id.h"
 #include "base/unix_socket.h"
-#include "launcher/qemu_install.h"
+#include "launcher/vmm.h"
 
 enum {
     /* The server's uid and gid. A jail's uid is above it, by the VMM's pid on the host. */
@@ -17,9 +17,10 @@ enum {
     DISK_MIB_MAX = 131072,
 };
 
-typedef enum { ACCELERATOR_EMULATION, ACCELERATOR_KVM } Accelerator;
+typedef enum { ACCELERATOR_EMULATION, ACCELERATOR_KVM, ACCELERATOR_NONE } Accelerator;
 
 typedef struct {
+    uint32_t vmm; /* its place in the launcher's list */
     uint32_t accelerator;
     uint32_t vcpus;
     uint32_t memory_mib;
@@ -62,8 +63,14 @@ typedef struct {
 
 typedef struct Launcher Launcher;
 
-/* As root, before any thread exists. A NULL `qemu` gives a launcher that can only end jails. */
-Launcher *launcher_start(int state_dir, const QemuInstall *qemu, Error **err);
+/* All that the launcher will start. */
+typedef struct {
+    const VmmList *vmms;
+    Bytes agent; /* a container's first process; empty where containers are not allowed */
+} LauncherConfig;
+
+/* As root, before any thread exists. A NULL `config` gives a launcher that can only end jails. */
+Launcher *launcher_start(int state_dir, const LauncherConfig *config, Error **err);
 /* Waits for the launcher to exit. Jails stay. */
 void launcher_stop(Launcher *launcher);
 /* Reports POLLRDHUP once the launcher has gone. */

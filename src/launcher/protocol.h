@@ -31,4 +31,4 @@ typedef struct {
 } LaunchReply;
 
 /* The launcher's whole life. */
-_Noreturn void launcher_serve(int socket, int state_dir, const QemuInstall *qemu);
+_Noreturn void launcher_serve(int socket, int state_dir, const LauncherConfig *config);

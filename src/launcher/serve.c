@@ -29,7 +29,7 @@ enum { SOCKET_FD = 3, STATE_FD, FIRST_FREE_FD };
 
 typedef struct {
     int jails_dir;
-    const QemuInstall *qemu;
+    const LauncherConfig *config;
     Cgroup home;
     Buffer filter;
 } Root;
@@ -68,8 +68,9 @@ static bool check_spec(const VmSpec *spec, const FdList *fds, Error **err)
 static bool start_vm(Root *root, Exchange *exchange, Error **err)
 {
     const LaunchRequest *request = &exchange->request;
-    if (!root->qemu)
-        return error_set(err, ERR_INTERNAL, "this launcher starts no VMs");
+    if (!root->config || request->spec.vmm >= root->config->vmms->count)
+        return error_set(err, ERR_INTERNAL, "the launcher has no such VMM");
+    const Vmm *vmm = &root->config->vmms->items[request->spec.vmm];
     if (!check_spec(&request->spec, &exchange->received, err))
         return false;
 
@@ -81,7 +82,7 @@ static bool start_vm(Root *root, Exchange *exchange, Error **err)
         return false;
 
     AUTO_JAIL_PLAN JailPlan plan = { .cgroup = &cgroup, .filter = buffer_bytes(&root->filter) };
-    qemu_jail_plan(&plan, root->qemu, &request->spec, &exchange->received);
+    qemu_jail_plan(&plan, &vmm->qemu, &request->spec, &exchange->received);
     return give(exchange, jail_start(&plan, err));
 }
 
@@ -313,13 +314,13 @@ static bool prepare(Root *root, Error **err)
         return false;
     if (fchmod(root->jails_dir, 0755) < 0)
         return error_errno(err, "set the mode of " JAILS_DIR);
-    return !root->qemu ||
+    return !root->config ||
            (cgroup_find_home(&root->home, err) && syscall_filter_for_vmm(&root->filter, err));
 }
 
-_Noreturn void launcher_serve(int socket, int state_dir, const QemuInstall *qemu)
+_Noreturn void launcher_serve(int socket, int state_dir, const LauncherConfig *config)
 {
-    Root root = { .qemu = qemu };
+    Root root = { .config = config };
     Exchange exchange = { 0 };
     Error *failure = NULL;
 

@@ -249,7 +249,7 @@ static bool is_closing(GuestLink *link)
 /* One connection, from dial to cut. True if the handshake succeeded. */
 static bool converse(GuestLink *link, int64_t patience)
 {
-    int socket = link->machine->runtime->ops->dial(link->machine, NULL);
+    int socket = link->machine->ops->dial(link->machine, NULL);
     uint8_t nonce[LINK_NONCE_SIZE];
     if (socket < 0)
         return false;

@@ -19,7 +19,9 @@
 enum { DESCRIPTION_FORMAT = 1, LOG_BYTES = 16384, QUOTED_BYTES = 600 };
 
 const Member hardware_members[] = {
+    MEMBER_NAMED(Hardware, runtime, runtime_names),
     MEMBER(Hardware, engine, MEMBER_TEXT),
+    MEMBER(Hardware, vmm_digest, MEMBER_TEXT),
     MEMBER(Hardware, cpu, MEMBER_TEXT),
     MEMBER(Hardware, kernel_digest, MEMBER_TEXT),
     MEMBER(Hardware, template_digest, MEMBER_TEXT),
@@ -31,6 +33,26 @@ const Member hardware_members[] = {
     MEMBER(Hardware, memory_checksum, MEMBER_TEXT),
     { 0 },
 };
+
+Hardware hardware_for(const Runtime *runtime, const Engine *engine, const Template *template,
+                      int64_t vcpus, int64_t memory_mib)
+{
+    const GuestKernel *kernel = template_kernel(runtime->config.catalog);
+
+    return (Hardware){
+        .runtime = engine->kind,
+        .engine = engine->name,
+        .vmm_digest = engine->vmm ? (char *)engine->vmm->digest : NULL,
+        .cpu = runtime->cpu,
+        .kernel_digest = engine->vmm ? (char *)kernel->digest : NULL,
+        .template_digest = (char *)template->digest,
+        .accelerator = engine->accelerator,
+        .tsc_khz = runtime->tsc_khz,
+        .vcpus = vcpus,
+        .memory_mib = memory_mib,
+        .disk_mib = DEFAULT_DISK_MIB,
+    };
+}
 
 static Machine *allocate(Runtime *runtime, Id id)
 {
@@ -55,6 +77,7 @@ static bool write_description(const Machine *machine, Error **err)
 Machine *machine_new(Runtime *runtime, const Hardware *hardware, Error **err)
 {
     AUTO_MACHINE Machine *machine = allocate(runtime, id_new());
+    machine->ops = engine_ops[hardware->runtime];
     machine->hardware = *hardware;
     members_own(hardware_members, &machine->hardware);
 
@@ -77,13 +100,13 @@ bool machine_launch(Machine *machine, int memory_file, Error **err)
     if (machine->log < 0 || ftruncate(machine->log, LOG_BYTES) < 0 ||
         fcntl(machine->log, F_ADD_SEALS, F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL) < 0)
         return error_errno(err, "make the VMM's log");
-    return machine->runtime->ops->launch(machine, template, memory_file, err);
+    return machine->ops->launch(machine, template, memory_file, err);
 }
 
 /* Lets a guest that a full disk holds go on, or says why it cannot. */
 static bool keep_going(Machine *machine, Error **err)
 {
-    return !machine->runtime->ops->waits_for_space(machine) ||
+    return !machine->ops->waits_for_space(machine) ||
            (disk_volume_make_room(machine->runtime, err) && machine_thaw(machine, err));
 }
 
@@ -135,26 +158,14 @@ bool machine_renew(Machine *machine, const char *hostname, Error **err)
            error_wrap(err, "renew the guest's identity");
 }
 
-Machine *machine_boot(Runtime *runtime, Accelerator accelerator, const Template *template,
-                      int64_t vcpus, int64_t memory_mib, int64_t deadline, Error **err)
+Machine *machine_boot(Runtime *runtime, const Hardware *hardware, int64_t deadline, Error **err)
 {
-    Hardware hardware = {
-        .engine = runtime->engine,
-        .cpu = runtime->cpu,
-        .kernel_digest = (char *)template_kernel(runtime->config.catalog)->digest,
-        .template_digest = (char *)template->digest,
-        .accelerator = accelerator,
-        .tsc_khz = runtime->tsc_khz,
-        .vcpus = vcpus,
-        .memory_mib = memory_mib,
-        .disk_mib = DEFAULT_DISK_MIB,
-    };
-    AUTO_MACHINE Machine *machine = machine_new(runtime, &hardware, err);
+    AUTO_MACHINE Machine *machine = machine_new(runtime, hardware, err);
 
-    if (!machine || !disk_format(machine->disk, DEFAULT_DISK_MIB, err) ||
+    if (!machine || !disk_format(machine->disk, hardware->disk_mib, err) ||
         !machine_launch(machine, -1, err))
         return NULL;
-    if (runtime->ops->connect(machine, err) && machine_thaw(machine, err) &&
+    if (machine->ops->connect(machine, err) && machine_thaw(machine, err) &&
         renew_until(machine, "berth", deadline, err))
         return TAKE(machine);
     machine_explain(machine, err);
@@ -176,8 +187,9 @@ static bool reopen(Machine *machine, Error **err)
         json_file_read(machine->dir, DESCRIPTION_FILE, DESCRIPTION_FORMAT, err);
     if (!description || !members_from_json(hardware_members, description, &machine->hardware, err))
         return false;
+    machine->ops = engine_ops[machine->hardware.runtime];
     machine->disk = disk_open(runtime, machine->id, O_RDWR, err);
-    return machine->disk >= 0 && runtime->ops->connect(machine, err);
+    return machine->disk >= 0 && machine->ops->connect(machine, err);
 }
 
 Machine *machine_adopt(Runtime *runtime, Id id, Error **err)
@@ -191,7 +203,7 @@ Machine *machine_adopt(Runtime *runtime, Id id, Error **err)
 
 bool machine_freeze(Machine *machine, Error **err)
 {
-    if (!machine->runtime->ops->freeze(machine, err))
+    if (!machine->ops->freeze(machine, err))
         return false;
     machine->frozen = true;
     return true;
@@ -199,7 +211,7 @@ bool machine_freeze(Machine *machine, Error **err)
 
 bool machine_thaw(Machine *machine, Error **err)
 {
-    if (!machine->runtime->ops->thaw(machine, err))
+    if (!machine->ops->thaw(machine, err))
         return false;
     machine->frozen = false;
     if (machine->link)
@@ -225,7 +237,7 @@ bool machine_replace_disk(Machine *machine, Id source, int64_t disk_mib, Error *
     return (machine_call(machine, (LinkMessage){ .type = LINK_DETACH_DISK }, err) &&
             fill_disk(machine, source, disk_mib, err) &&
             disk_sync(machine->runtime, machine->disk, err) &&
-            machine->runtime->ops->resize_disk(machine, disk_mib * MIB, err) &&
+            machine->ops->resize_disk(machine, disk_mib * MIB, err) &&
             machine_call(machine, attach, err) && write_description(machine, err)) ||
            error_wrap(err, "attach the disk");
 }
@@ -262,7 +274,7 @@ bool machine_flush(Machine *machine, bool before_memory_snapshot, int64_t deadli
 
 bool machine_can_go_on(Machine *machine)
 {
-    return machine->runtime->ops->waits_for_space(machine) && !machine->frozen &&
+    return machine->ops->waits_for_space(machine) && !machine->frozen &&
            disk_volume_has_room(machine->runtime);
 }
 
@@ -294,7 +306,7 @@ bool machine_explain(Machine *machine, Error **err)
     if (machine->log >= 0 && pread(machine->log, log, LOG_BYTES, 0) > 0)
         quote_tail(*err, "the VMM said", log);
     if (!machine_has_exited(machine))
-        machine->runtime->ops->read_console(machine, &console);
+        machine->ops->read_console(machine, &console);
     quote_tail(*err, "the guest's console said", buffer_text(&console));
     if (launcher_usage(machine->runtime->config.launcher, machine->id, &usage, NULL) &&
         usage.oom_kills > 0)
@@ -307,7 +319,8 @@ void machine_release(Machine *machine)
     if (!machine)
         return;
     guest_link_close(machine->link);
-    machine->runtime->ops->disconnect(machine);
+    if (machine->ops)
+        machine->ops->disconnect(machine);
     fd_close(&machine->dir);
     fd_close(&machine->disk);
     fd_close(&machine->pidfd);

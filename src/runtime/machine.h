@@ -1,5 +1,5 @@
-/* One VMM in its jail, with its disk and its link. A machine has one owner at a time, who
- * serialises these calls. Its id names its jail, its directory and its disk. */
+/* One VMM or container in its jail, with its disk and its link. A machine has one owner at a time,
+ * who serialises these calls. Its id names its jail, its directory and its disk. */
 #pragma once
 
 #include "base/members.h"
@@ -10,7 +10,9 @@ enum { DEFAULT_DISK_MIB = 10240 };
 
 /* What a machine is made of. A snapshot carries it to the next machine. */
 typedef struct {
+    EngineKind runtime;
     char *engine;
+    char *vmm_digest; /* with `kernel_digest`, the pair; both NULL for a container */
     char *cpu;
     char *kernel_digest;
     char *template_digest;
@@ -24,8 +26,13 @@ typedef struct {
 
 extern const Member hardware_members[];
 
+/* For a new machine with a disk of the default size. Its members are borrowed. */
+Hardware hardware_for(const Runtime *runtime, const Engine *engine, const Template *template,
+                      int64_t vcpus, int64_t memory_mib);
+
 struct Machine {
     Runtime *runtime;
+    const RuntimeOps *ops;
     Id id;
     Hardware hardware;
     int dir;
@@ -40,9 +47,8 @@ struct Machine {
 
 #define MACHINE_MEMORY_FILE "memory"
 
-/* Gives a running machine, with a blank disk of the default size, whose agent has answered. */
-Machine *machine_boot(Runtime *runtime, Accelerator accelerator, const Template *template,
-                      int64_t vcpus, int64_t memory_mib, int64_t deadline, Error **err);
+/* Gives a running VM, with a blank disk, whose agent has answered. */
+Machine *machine_boot(Runtime *runtime, const Hardware *hardware, int64_t deadline, Error **err);
 /* A machine that an earlier server left, with no link yet; ERR_NOT_FOUND if its VMM has gone. */
 Machine *machine_adopt(Runtime *runtime, Id id, Error **err);
 

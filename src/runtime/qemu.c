@@ -20,6 +20,8 @@ static bool qemu_launch(Machine *machine, const Template *template, int memory_f
     const GuestKernel *kernel = template_kernel(config->catalog);
     const Hardware *hardware = &machine->hardware;
     VmSpec spec = {
+        .vmm = engine_vmm_index(machine->runtime,
+                                engine_by_digest(machine->runtime, hardware->vmm_digest)),
         .accelerator = hardware->accelerator,
         .vcpus = (uint32_t)hardware->vcpus,
         .memory_mib = (uint32_t)hardware->memory_mib,
@@ -152,7 +154,7 @@ static void qemu_read_console(Machine *machine, Buffer *out)
 }
 
 const RuntimeOps qemu_ops = {
-    .name = "qemu",
+    .capabilities = CAN_OWN_KERNEL | CAN_SAVED_MEMORY | CAN_DISK_DISCARD | CAN_FULL_DISK_HOLD,
     .launch = qemu_launch,
     .connect = qemu_connect,
     .disconnect = qemu_disconnect,

@@ -1,25 +1,12 @@
 #include "runtime/runtime.h"
 
 #include <cpuid.h>
-#include <fcntl.h>
-#include <string.h>
-#include <sys/file.h>
 #include <x86intrin.h>
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "base/log.h"
-#include "launcher/qemu_jail.h"
-#include "runtime/machine.h"
 
-/* Some hosts offer a /dev/kvm in which a stock kernel hangs; a working one boots in a second. */
-#define FIRST_KVM_BOOT_TIME (12 * SECOND)
-#define BOOT_TIME (3 * MINUTE)
 #define TSC_MEASURING_TIME (40 * MILLISECOND)
-
-enum { VERDICT_FORMAT = 1 };
-
-const char *const accelerator_names[] = { "tcg", "kvm", NULL };
 
 typedef struct {
     int64_t time;
@@ -70,14 +57,12 @@ Runtime *runtime_open(const RuntimeConfig *config, Error **err)
     Runtime *runtime = xcalloc(1, sizeof *runtime);
     *runtime = (Runtime){
         .config = *config,
-        .ops = &qemu_ops,
-        .engine = xasprintf("QEMU %d.%d (hardware %d)", config->qemu->major, config->qemu->minor,
-                            QEMU_HARDWARE_VERSION),
         .cpu = describe_cpu(),
         .tsc_khz = measure_tsc_khz(),
         .machines_dir = dir_make(config->data_dir, "machines", 0700, err),
         .snapshots_dir = dir_make(config->data_dir, "snapshots", 0700, err),
     };
+    engines_list(runtime);
     if (runtime->machines_dir >= 0 && runtime->snapshots_dir >= 0)
         return runtime;
     runtime_close(runtime);
@@ -90,77 +75,10 @@ void runtime_close(Runtime *runtime)
         return;
     fd_close(&runtime->machines_dir);
     fd_close(&runtime->snapshots_dir);
-    free(runtime->engine);
+    for (size_t i = 0; i < runtime->engine_count; i++) {
+        free(runtime->engines[i].name);
+        free(runtime->engines[i].obstacle);
+    }
     free(runtime->cpu);
     free(runtime);
-}
-
-static bool boot_within(Runtime *runtime, Accelerator accelerator, const Template *template,
-                        int64_t patience, Error **err)
-{
-    AUTO_MACHINE Machine *machine =
-        machine_boot(runtime, accelerator, template, 2, MEMORY_MIB_MIN, deadline_in(patience), err);
-    return machine != NULL;
-}
-
-bool runtime_try_boot(Runtime *runtime, Accelerator accelerator, const Template *template,
-                      Error **err)
-{
-    return boot_within(runtime, accelerator, template, BOOT_TIME, err);
-}
-
-static json_t *read_verdict(int file)
-{
-    AUTO_BUFFER Buffer text = { 0 };
-
-    if (file < 0 || lseek(file, 0, SEEK_SET) < 0 || !fd_read_rest(file, 64 * KIB, &text, NULL))
-        return NULL;
-    AUTO_JSON json_t *verdict = json_loads(buffer_text(&text), 0, NULL);
-    return json_get_int(verdict, "format") == VERDICT_FORMAT ? TAKE(verdict) : NULL;
-}
-
-static json_t *probe_kvm(Runtime *runtime, const Template *template, int file, const char *subject,
-                         bool worked_before)
-{
-    /* Snapshots depend on a KVM that worked before, so a busy moment must not condemn it. */
-    int64_t patience = worked_before ? BOOT_TIME : FIRST_KVM_BOOT_TIME;
-    AUTO_ERROR Error *failure = NULL;
-
-    log_info("checking whether a guest boots on KVM, for up to %lld s", patience / SECOND);
-    bool works = boot_within(runtime, ACCELERATOR_KVM, template, patience, &failure);
-    json_t *verdict = json_pack("{si ss sb so}", "format", VERDICT_FORMAT, "subject", subject,
-                                "works", works, "reason", json_text(works ? NULL : failure->text));
-
-    /* A quick failure is cheap to repeat, and its cause may be mended by the next start. */
-    AUTO_FREE char *text = json_compact(verdict);
-    if (file >= 0 && (works || failure->kind == ERR_UNAVAILABLE) && ftruncate(file, 0) == 0)
-        fd_pwrite_all(file, text, strlen(text), 0, NULL);
-    return verdict;
-}
-
-bool runtime_try_kvm(Runtime *runtime, const Template *template, int verdict_file, Error **err)
-{
-    AUTO_BUFFER Buffer subject = { 0 };
-
-    if (!file_exists(AT_FDCWD, "/dev/kvm"))
-        return error_set(err, ERR_PRECONDITION, "this host has no /dev/kvm");
-    file_read(AT_FDCWD, "/proc/sys/kernel/random/boot_id", KIB, &subject, NULL);
-    buffer_add_text(&subject, runtime->engine);
-
-    flock(verdict_file, LOCK_EX);
-    AUTO_JSON json_t *earlier = read_verdict(verdict_file);
-    AUTO_JSON json_t *verdict =
-        text_equal(json_get_text(earlier, "subject"), buffer_text(&subject))
-            ? json_incref(earlier)
-            : probe_kvm(runtime, template, verdict_file, buffer_text(&subject),
-                        json_get_bool(earlier, "works"));
-    flock(verdict_file, LOCK_UN);
-
-    if (!json_get_bool(verdict, "works")) {
-        const char *reason = json_get_text(verdict, "reason");
-        return error_set(err, ERR_PRECONDITION, "/dev/kvm exists, but no guest boots on it: %s",
-                         reason ? reason : "no reason was recorded");
-    }
-    runtime->accelerator = ACCELERATOR_KVM;
-    return true;
 }

@@ -1,71 +1,78 @@
-/* What runs machines on this host, and the table that each kind of VMM fills in. */
+/* What runs machines on this host. An engine is one way to run them: a VMM, or the jail alone. */
 #pragma once
 
 #include <pthread.h>
 
-#include "base/buffer.h"
 #include "launcher/launcher.h"
-#include "template/template.h"
+#include "runtime/ops.h"
 
-typedef struct Machine Machine;
-
-/* The caller serialises the calls on one machine. */
-typedef struct {
-    const char *name;
-    /* Starts the VMM in its jail, frozen, from the kernel or from a memory file. */
-    bool (*launch)(Machine *machine, const Template *template, int memory_file, Error **err);
-    /* Takes control of a VMM that is already running. */
-    bool (*connect)(Machine *machine, Error **err);
-    void (*disconnect)(Machine *machine);
-    /* A new byte stream to the agent, or -1. Alone here, it may be called from any thread. */
-    int (*dial)(const Machine *machine, Error **err);
-    /* Frozen, guest time stands still and the disk file holds every completed write. */
-    bool (*freeze)(Machine *machine, Error **err);
-    bool (*thaw)(Machine *machine, Error **err);
-    /* Where the guest's memory lies in the VMM's address space. */
-    bool (*locate_memory)(Machine *machine, uint64_t *address, Error **err);
-    bool (*save_devices)(Machine *machine, Buffer *state, Error **err);
-    bool (*load_devices)(Machine *machine, Bytes state, Error **err);
-    bool (*resize_disk)(Machine *machine, int64_t bytes, Error **err);
-    /* Whether the guest is held because the host's disk is full. Does not block. */
-    bool (*waits_for_space)(Machine *machine);
-    /* Appends the guest's last console output, if it can. */
-    void (*read_console)(Machine *machine, Buffer *out);
-} RuntimeOps;
-
-extern const RuntimeOps qemu_ops;
+/* By EngineKind, as the API spells them; each list ends with NULL. */
+extern const char *const runtime_names[];
 extern const char *const accelerator_names[];
+extern const RuntimeOps *const engine_ops[ENGINE_KIND_COUNT];
+
+typedef struct {
+    EngineKind kind;
+    const Vmm *vmm;          /* NULL for containers */
+    char *name;              /* the VMM's release and virtual hardware; snapshots are tied to it */
+    Accelerator accelerator; /* for new machines */
+    char *obstacle;          /* why it starts no new machines, or NULL */
+} Engine;
 
 /* All borrowed, for as long as the runtime lives. */
 typedef struct {
     Launcher *launcher;
-    const QemuInstall *qemu;
+    const VmmList *vmms;
     const TemplateCatalog *catalog;
     int data_dir;  /* machines/ and snapshots/ are made in it */
     int disks_dir; /* from volume_open */
+    bool allows_containers;
+    bool requires_kvm;
+    EngineKind default_kind;
 } RuntimeConfig;
 
+/* Nothing in it changes once the probes are over. */
 typedef struct {
     RuntimeConfig config;
-    const RuntimeOps *ops;
-    Accelerator accelerator; /* for new machines */
-    bool requires_kvm;
-    char *engine; /* the VMM's release and virtual hardware; snapshots are tied to it */
-    char *cpu;    /* the host's processor; snapshots made on KVM are tied to it */
+    Engine engines[VMMS_MAX + 1];
+    size_t engine_count;
+    bool has_kvm;
+    char *cpu; /* the host's processor; snapshots made on KVM are tied to it */
     int64_t tsc_khz;
     int machines_dir;
     int snapshots_dir;
 } Runtime;
 
-/* Starts out emulating. */
+/* QEMU starts out emulating, and Firecracker unavailable. */
 Runtime *runtime_open(const RuntimeConfig *config, Error **err);
 void runtime_close(Runtime *runtime);
 
+/* engines.c. A refusal is ERR_PRECONDITION, with the detail reason=runtime_unavailable. */
+
+void engines_list(Runtime *runtime);
+/* The one that new machines of this kind would use, with or without an obstacle; or NULL. */
+Engine *engine_current(Runtime *runtime, EngineKind kind);
+/* What a request for this runtime gets: `fc` falls back on QEMU, and nothing else falls back. */
+const Engine *engine_choose(Runtime *runtime, EngineKind kind, Error **err);
+/* The same by the API's name, which may be one that Berth lacks. NULL takes the default. */
+const Engine *engine_choose_named(Runtime *runtime, const char *name, Error **err);
+const Engine *engine_by_digest(const Runtime *runtime, const char *vmm_digest);
+/* Its place in the launcher's list. */
+uint32_t engine_vmm_index(const Runtime *runtime, const Engine *engine);
+
+static inline bool engine_kind_can(EngineKind kind, Capability capability)
+{
+    return engine_ops[kind]->capabilities & capability;
+}
+
+/* probe.c */
+
 /* Boots a small guest, waits for its agent and removes it again. */
-bool runtime_try_boot(Runtime *runtime, Accelerator accelerator, const Template *template,
+bool runtime_try_boot(Runtime *runtime, const Engine *engine, const Template *template,
                       Error **err);
 
-/* Switches to KVM if a guest really boots there; otherwise false, with the reason. Finding out
- * can take a quarter of a minute, so the verdict is kept in `verdict_file` (open for reading and
- * writing, or -1) until the host reboots or QEMU changes. */
-bool runtime_try_kvm(Runtime *runtime, const Template *template, int verdict_file, Error **err);
+/* Switches the engine to KVM if a guest really boots there within `patience`; otherwise false,
+ * with the reason. The verdict is kept in `verdict_file` (open for reading and writing, or -1)
+ * until the host reboots or the VMM changes. */
+bool runtime_try_kvm(Runtime *runtime, Engine *engine, const Template *template, int64_t patience,
+                     int verdict_file, Error **err);

@@ -10,17 +10,32 @@
 /* A guest's clock runs off by as much as the two frequencies differ. */
 enum { TSC_TOLERANCE_DIVISOR = 500, KNOWN_FILES = 64 };
 
+/* The kernel, the pair's other half, is in the saved memory itself. */
+static bool check_pair(const Runtime *runtime, const Hardware *made, Error **err)
+{
+    const Engine *engine = engine_by_digest(runtime, made->vmm_digest);
+    const char *maker = made->engine ? made->engine : "another VMM";
+
+    if (!engine)
+        return error_set(err, ERR_PRECONDITION,
+                         "the snapshot was made by %s with the digest sha256:%s, which this host "
+                         "does not have; `berth runtime list` shows what it has",
+                         maker, made->vmm_digest ? made->vmm_digest : "unknown");
+    return (engine->kind == made->runtime && text_equal(made->engine, engine->name)) ||
+           error_set(err, ERR_PRECONDITION, "the snapshot was made by %s, and this host has %s",
+                     maker, engine->name);
+}
+
 bool snapshot_check_host(const Runtime *runtime, const Snapshot *snapshot, Error **err)
 {
     const Hardware *made = &snapshot->hardware;
 
-    if (!text_equal(made->engine, runtime->engine))
-        return error_set(err, ERR_PRECONDITION, "the snapshot was made by %s, and this host has %s",
-                         made->engine ? made->engine : "another VMM", runtime->engine);
-    if (made->accelerator == ACCELERATOR_KVM && runtime->accelerator != ACCELERATOR_KVM)
+    if (!check_pair(runtime, made, err))
+        return false;
+    if (made->accelerator == ACCELERATOR_KVM && !runtime->has_kvm)
         return error_set(err, ERR_PRECONDITION,
                          "the snapshot was made on KVM, which does not work on this host");
-    if (made->accelerator != ACCELERATOR_KVM && runtime->requires_kvm)
+    if (made->accelerator != ACCELERATOR_KVM && runtime->config.requires_kvm)
         return error_set(err, ERR_PRECONDITION,
                          "the snapshot was made under emulation, which --require-kvm forbids");
     if (made->accelerator == ACCELERATOR_KVM && !text_equal(made->cpu, runtime->cpu))

@@ -12,7 +12,7 @@ static bool put_pages(Machine *machine, const Snapshot *snapshot, int base, Erro
     AUTO_CLOSE int mem = -1;
     AUTO_CLOSE int pagemap = -1;
 
-    if (!runtime->ops->locate_memory(machine, &memory.start, err) ||
+    if (!machine->ops->locate_memory(machine, &memory.start, err) ||
         !launcher_open_memory(runtime->config.launcher, machine->id, &mem, &pagemap, err))
         return false;
     memory.fd = mem;
@@ -21,7 +21,7 @@ static bool put_pages(Machine *machine, const Snapshot *snapshot, int base, Erro
 
 static bool load(Machine *machine, const Snapshot *snapshot, int base, Error **err)
 {
-    const RuntimeOps *ops = machine->runtime->ops;
+    const RuntimeOps *ops = machine->ops;
     AUTO_MAPPING Mapping devices = { 0 };
 
     /* Memory first: loading the devices reads their queues in it. */

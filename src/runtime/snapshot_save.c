@@ -55,7 +55,7 @@ static bool save_pages(Machine *machine, const BlockIndex *disk, Snapshot *out, 
     AUTO_CLOSE int fd = create_part(runtime, out->id, SNAPSHOT_PAGES, err);
     SavedPages saved;
 
-    if (fd < 0 || !runtime->ops->locate_memory(machine, &memory.start, err) ||
+    if (fd < 0 || !machine->ops->locate_memory(machine, &memory.start, err) ||
         !launcher_open_memory(runtime->config.launcher, machine->id, &mem, &pagemap, err))
         return false;
     memory.fd = mem;
@@ -102,7 +102,7 @@ static bool save_memory(Machine *machine, Snapshot *out, Error **err)
     if (!thread_start("disk", read_disk, &reading, &reader, err))
         return false;
     /* Devices first: saving them may still write to the guest's memory. */
-    bool has_devices = runtime->ops->save_devices(machine, &devices, err) &&
+    bool has_devices = machine->ops->save_devices(machine, &devices, err) &&
                        write_devices(runtime, buffer_bytes(&devices), out, err);
     pthread_join(reader, NULL);
 

@@ -31,6 +31,7 @@ static bool find_shape(Sandbox *sandbox, const SandboxRecord *record, const char
 {
     out->template =
         template_by_digest(sandbox->service->runtime->config.catalog, template_digest, err);
+    out->engine = pool_shape(sandbox->service->pool)->engine;
     out->vcpus = record->asked_vcpus ? record->asked_vcpus : record->vcpus;
     out->memory_mib = record->asked_memory_mib ? record->asked_memory_mib : record->memory_mib;
     return out->template != NULL;

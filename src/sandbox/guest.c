@@ -107,7 +107,7 @@ static void describe_machine(SandboxRecord *draft, const Machine *machine)
     draft->memory_mib = hardware->memory_mib;
     draft->disk_mib = hardware->disk_mib;
     replace_text(&draft->template_digest, hardware->template_digest);
-    replace_text(&draft->runtime, machine->runtime->ops->name);
+    replace_text(&draft->runtime, runtime_names[hardware->runtime]);
     replace_text(&draft->engine, hardware->engine);
     replace_text(&draft->accelerator, accelerator_names[hardware->accelerator]);
     if (machine->hostname[0])

@@ -91,7 +91,7 @@ static void watch_hold(Sandbox *sandbox, Machine *machine)
 {
     int64_t now = clock_monotonic();
 
-    if (!machine || !machine->runtime->ops->waits_for_space(machine)) {
+    if (!machine || !machine->ops->waits_for_space(machine)) {
         sandbox->held_at = 0;
         return;
     }

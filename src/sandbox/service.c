@@ -11,9 +11,10 @@ static bool find_default_shape(const Service *service, Shape *out, Error **err)
     if (!template_reference_parse(DEFAULT_TEMPLATE, &reference, err))
         return false;
     out->template = template_resolve(service->runtime->config.catalog, &reference, err);
+    out->engine = out->template ? engine_choose_named(service->runtime, NULL, err) : NULL;
     out->vcpus = DEFAULT_VCPUS;
     out->memory_mib = MIN_OF(DEFAULT_MEMORY_MIB, service->settings.max_memory_mib);
-    return out->template != NULL;
+    return out->engine != NULL;
 }
 
 static bool start(Service *service, Error **err)

@@ -35,7 +35,8 @@ struct Shapes {
 static bool is_shape(const Saved *saved, const Shape *shape)
 {
     const Hardware *hardware = &saved->snapshot.hardware;
-    return text_equal(hardware->template_digest, shape->template->digest) &&
+    return shape->engine->vmm && text_equal(hardware->vmm_digest, shape->engine->vmm->digest) &&
+           text_equal(hardware->template_digest, shape->template->digest) &&
            hardware->vcpus == shape->vcpus && hardware->memory_mib == shape->memory_mib;
 }
 
@@ -59,8 +60,10 @@ static Saved *add(Shapes *shapes, Snapshot *snapshot, int users)
 
 static bool is_current(const Runtime *runtime, const Snapshot *snapshot)
 {
-    return snapshot_check_host(runtime, snapshot, NULL) &&
-           snapshot->hardware.accelerator == runtime->accelerator &&
+    const Engine *engine = engine_by_digest(runtime, snapshot->hardware.vmm_digest);
+
+    return snapshot_check_host(runtime, snapshot, NULL) && engine->vmm->is_current &&
+           snapshot->hardware.accelerator == engine->accelerator &&
            text_equal(snapshot->hardware.kernel_digest,
                       template_kernel(runtime->config.catalog)->digest);
 }
@@ -113,9 +116,9 @@ static void put_back(Shapes *shapes, Saved *saved, bool retire)
 static bool capture_boot(Service *service, const Shape *shape, Id id, Snapshot *out, Error **err)
 {
     Runtime *runtime = service->runtime;
-    AUTO_MACHINE Machine *machine =
-        machine_boot(runtime, runtime->accelerator, shape->template, shape->vcpus,
-                     shape->memory_mib, deadline_in(BOOT_TIME), err);
+    Hardware hardware =
+        hardware_for(runtime, shape->engine, shape->template, shape->vcpus, shape->memory_mib);
+    AUTO_MACHINE Machine *machine = machine_boot(runtime, &hardware, deadline_in(BOOT_TIME), err);
 
     /* Flushed, or each clone would write the same blocks for itself a few seconds later. */
     if (!machine || !machine_warm(machine, shape->template->user, first_commands, err) ||

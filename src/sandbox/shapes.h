@@ -4,6 +4,7 @@
 #include "sandbox/core.h"
 
 typedef struct {
+    const Engine *engine;
     const Template *template;
     int64_t vcpus;
     int64_t memory_mib;

@@ -30,8 +30,7 @@ static bool open_kernel(const Cache *cache, GuestKernel *kernel, Error **err)
     AUTO_CLOSE int dir = kernel_open(cache, &digest, err);
 
     if (dir < 0 || (kernel->kernel = file_open(dir, "vmlinux", O_RDONLY, err)) < 0 ||
-        (kernel->initramfs =
-             initramfs_open(cache, dir, &digest, agent_files[0].content, &key, err)) < 0)
+        (kernel->initramfs = initramfs_open(cache, dir, &digest, template_agent(), &key, err)) < 0)
         return false;
     text_copy(kernel->digest, sizeof kernel->digest, key.hex);
     return true;
@@ -194,4 +193,9 @@ const Template *template_by_digest(const TemplateCatalog *catalog, const char *d
 const GuestKernel *template_kernel(const TemplateCatalog *catalog)
 {
     return &catalog->kernel;
+}
+
+Bytes template_agent(void)
+{
+    return agent_files[0].content;
 }

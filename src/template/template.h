@@ -1,6 +1,7 @@
 /* What a sandbox starts from: a root image, and the kernel and agent that run it. */
 #pragma once
 
+#include "base/bytes.h"
 #include "base/error.h"
 #include "base/json.h"
 
@@ -54,3 +55,5 @@ const Template *template_resolve(const TemplateCatalog *catalog, const TemplateR
 /* Also finds a pinned image that no tag names any more. */
 const Template *template_by_digest(const TemplateCatalog *catalog, const char *digest, Error **err);
 const GuestKernel *template_kernel(const TemplateCatalog *catalog);
+/* The agent's program, which is linked statically. */
+Bytes template_agent(void);
