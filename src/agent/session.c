@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <string.h>
+#include <sys/socket.h>
 
 #include "agent/cgroup.h"
 #include "agent/flush.h"
@@ -194,5 +195,9 @@ static bool produce(void)
 
 bool session_open(int link, Error **err)
 {
-    return transport_open(link, (TransportHandlers){ receive, produce }, err);
+    const TransportHandlers handlers = { receive, produce };
+    int listens = 0;
+
+    getsockopt(link, SOL_SOCKET, SO_ACCEPTCONN, &listens, &(socklen_t){ sizeof listens });
+    return listens ? transport_listen(link, handlers, err) : transport_open(link, handlers, err);
 }

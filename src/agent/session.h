@@ -3,4 +3,5 @@
 
 #include "base/error.h"
 
+/* `link` is a port or a listening socket. */
 bool session_open(int link, Error **err);

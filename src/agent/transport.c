@@ -1,8 +1,11 @@
 /* While the host is away a virtio-serial port reads as ended, refuses writes and polls as hung
- * up, so it is watched by edge. Nothing here knows of connections: only a hello marks a new one. */
+ * up, so it is watched by edge, and only a hello marks a new connection. A socket is treated the
+ * same, except that it is closed once it has ended or a newer one has come. */
 #include "agent/transport.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <sys/socket.h>
 
 #include "agent/loop.h"
 #include "base/clock.h"
@@ -18,18 +21,38 @@ enum {
 };
 #define RETRY_DELAY (10 * MILLISECOND)
 
-static Watch port;
+static Watch port = { .fd = -1 };
+static Watch door = { .fd = -1 }; /* the listener, if the port is a socket */
 static TransportHandlers on;
 static LinkDecoder *decoder;
 static Buffer unsent;
 static bool readable;
 static bool blocked;
 
+static bool is_socket(void)
+{
+    return door.fd >= 0;
+}
+
+static bool is_passing(int failure)
+{
+    return failure == EAGAIN || failure == EINTR || failure == ENOMEM || failure == ENOBUFS;
+}
+
+static void hang_up(void)
+{
+    loop_close(&port);
+    readable = false;
+    transport_drop_unsent();
+}
+
 void transport_receive(void)
 {
     for (int i = 0; readable && i < READS_PER_TURN; i++) {
         ssize_t got = read(port.fd, link_decoder_room(decoder, READ_SIZE), READ_SIZE);
         readable = got > 0;
+        if (is_socket() && (got == 0 || (got < 0 && !is_passing(errno))))
+            hang_up();
         link_decoder_filled(decoder, readable ? (size_t)got : 0);
 
         LinkMessage message;
@@ -46,23 +69,50 @@ void transport_receive(void)
 static void port_ready(void *owner, uint32_t events)
 {
     (void)owner;
-    readable |= (events & EPOLLIN) != 0;
+    readable |= (events & (is_socket() ? EPOLLIN | EPOLLHUP | EPOLLERR : EPOLLIN)) != 0;
     if (events & EPOLLOUT)
         blocked = false;
 }
 
-bool transport_open(int fd, TransportHandlers handlers, Error **err)
+static bool take_port(int fd)
 {
     port = (Watch){ .fd = fd, .ready = port_ready };
-    on = handlers;
+    link_decoder_free(decoder);
     decoder = link_decoder_new(NULL);
-    return loop_watch(&port, EPOLLIN | EPOLLET) || error_errno(err, "watch the link");
+    return loop_watch(&port, EPOLLIN | EPOLLET);
+}
+
+bool transport_open(int fd, TransportHandlers handlers, Error **err)
+{
+    on = handlers;
+    return take_port(fd) || error_errno(err, "watch the link");
+}
+
+/* After a failure the host gets no welcome and dials again, which is a new edge. */
+static void door_ready(void *owner, uint32_t events)
+{
+    (void)owner;
+    (void)events;
+    for (int fd; (fd = accept4(door.fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK)) >= 0;) {
+        hang_up();
+        readable = take_port(fd);
+        if (!readable)
+            hang_up();
+    }
+}
+
+bool transport_listen(int listener, TransportHandlers handlers, Error **err)
+{
+    on = handlers;
+    door = (Watch){ .fd = listener, .ready = door_ready };
+    return (fcntl(listener, F_SETFL, O_NONBLOCK) == 0 && loop_watch(&door, EPOLLIN | EPOLLET)) ||
+           error_errno(err, "watch the link");
 }
 
 void transport_send(const LinkMessage *message)
 {
     /* Only answers can pile up, for a host that asks without reading. It will ask again. */
-    if (unsent.len < BACKLOG_MAX)
+    if (port.fd >= 0 && unsent.len < BACKLOG_MAX)
         link_encode(&unsent, message);
 }
 
@@ -80,11 +130,14 @@ static bool send_batch(void)
     if (!unsent.len)
         return false;
 
-    ssize_t wrote = write(port.fd, unsent.data, unsent.len);
+    ssize_t wrote = is_socket() ? send(port.fd, unsent.data, unsent.len, MSG_NOSIGNAL)
+                                : write(port.fd, unsent.data, unsent.len);
     if (wrote > 0)
         buffer_consume(&unsent, (size_t)wrote);
     else if (wrote < 0 && errno == EAGAIN)
         blocked = true;
+    else if (wrote < 0 && is_socket() && !is_passing(errno))
+        hang_up();
     else
         loop_wake_by(deadline_in(RETRY_DELAY)); /* the kernel is short of memory */
     return wrote > 0;
@@ -94,9 +147,10 @@ void transport_flush(void)
 {
     int batches = 0;
 
-    while (!blocked && batches < BATCHES_PER_TURN && send_batch())
+    while (port.fd >= 0 && !blocked && batches < BATCHES_PER_TURN && send_batch())
         batches++;
     if (batches == BATCHES_PER_TURN)
         loop_wake_by(0);
-    loop_watch(&port, EPOLLIN | EPOLLET | (blocked ? EPOLLOUT : 0));
+    if (port.fd >= 0)
+        loop_watch(&port, EPOLLIN | EPOLLET | (blocked ? EPOLLOUT : 0));
 }

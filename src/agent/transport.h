@@ -11,6 +11,8 @@ typedef struct {
 } TransportHandlers;
 
 bool transport_open(int fd, TransportHandlers handlers, Error **err);
+/* Instead of transport_open, for a listening stream socket. The newest connection wins. */
+bool transport_listen(int listener, TransportHandlers handlers, Error **err);
 /* Call after each wait. */
 void transport_receive(void);
 /* Queues the message. All that one turn of the loop queues leaves in one write. */
