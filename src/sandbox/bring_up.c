@@ -1,5 +1,7 @@
 /* Getting a machine for a sandbox. */
+#include "runtime/container.h"
 #include "sandbox/capacity.h"
+#include "sandbox/isolation.h"
 #include "sandbox/pool.h"
 #include "sandbox/shapes.h"
 #include "sandbox/steps.h"
@@ -8,17 +10,23 @@ static Machine *bring_up_clone(Sandbox *sandbox, const Shape *shape, Id disk, in
                                const char *hostname, Error **err)
 {
     Service *service = sandbox->service;
+    bool is_usual = !id_is_set(disk) && disk_mib == DEFAULT_DISK_MIB;
 
-    if (!capacity_admit(sandbox, shape->memory_mib, 0, err))
+    if (!capacity_admit(sandbox, shape->engine->kind, shape->memory_mib, 0, err))
         return NULL;
+    /* A container's root is mounted before it starts, so it cannot swap its disk. */
+    if (shape->engine->kind == ENGINE_CONTAINER && !is_usual) {
+        Hardware hardware = shape_hardware(service->runtime, shape);
+        hardware.disk_mib = disk_mib;
+        return container_start(service->runtime, &hardware, disk, hostname, err);
+    }
     AUTO_MACHINE Machine *machine = pool_take(service->pool, shape);
     if (!machine)
         machine = shapes_clone(service->shapes, shape, err);
     if (!machine)
         return NULL;
 
-    if ((id_is_set(disk) || disk_mib != machine->hardware.disk_mib) &&
-        !machine_replace_disk(machine, disk, disk_mib, err))
+    if (!is_usual && !machine_replace_disk(machine, disk, disk_mib, err))
         return NULL;
     if (hostname && !machine_renew(machine, hostname, err))
         return NULL;
@@ -26,12 +34,14 @@ static Machine *bring_up_clone(Sandbox *sandbox, const Shape *shape, Id disk, in
 }
 
 /* A size that was asked for since the last start takes effect here. */
-static bool find_shape(Sandbox *sandbox, const SandboxRecord *record, const char *template_digest,
+static bool find_shape(Sandbox *sandbox, const SandboxRecord *record, const Snapshot *source,
                        Shape *out, Error **err)
 {
-    out->template =
-        template_by_digest(sandbox->service->runtime->config.catalog, template_digest, err);
-    out->engine = pool_shape(sandbox->service->pool)->engine;
+    Runtime *runtime = sandbox->service->runtime;
+    const char *digest = source ? source->hardware.template_digest : record->template_digest;
+
+    out->engine = isolation_engine(runtime, record, source, err);
+    out->template = out->engine ? template_by_digest(runtime->config.catalog, digest, err) : NULL;
     out->vcpus = record->asked_vcpus ? record->asked_vcpus : record->vcpus;
     out->memory_mib = record->asked_memory_mib ? record->asked_memory_mib : record->memory_mib;
     return out->template != NULL;
@@ -42,7 +52,7 @@ Machine *bring_up_fresh(Sandbox *sandbox, Id disk, Error **err)
     AUTO_SANDBOX_RECORD SandboxRecord record = sandbox_current(sandbox);
     Shape shape;
 
-    if (!find_shape(sandbox, &record, record.template_digest, &shape, err))
+    if (!find_shape(sandbox, &record, NULL, &shape, err))
         return NULL;
     return bring_up_clone(sandbox, &shape, disk, record.disk_mib, record.hostname, err);
 }
@@ -55,7 +65,7 @@ static Machine *bring_up_disk(Sandbox *sandbox, const Snapshot *snapshot, Snapsh
 
     if ((trust == SNAPSHOT_UNVERIFIED &&
          !snapshot_verify(sandbox->service->runtime, snapshot, err)) ||
-        !find_shape(sandbox, &record, snapshot->hardware.template_digest, &shape, err))
+        !find_shape(sandbox, &record, snapshot, &shape, err))
         return NULL;
     return bring_up_clone(sandbox, &shape, snapshot->id, snapshot->hardware.disk_mib,
                           record.hostname, err);
@@ -78,7 +88,7 @@ Machine *bring_up_saved(Sandbox *sandbox, const Snapshot *snapshot, SnapshotTrus
         return bring_up_disk(sandbox, snapshot, trust, err);
 
     Runtime *runtime = sandbox->service->runtime;
-    if (!capacity_admit(sandbox, snapshot->hardware.memory_mib, snapshot->private_bytes, err))
+    if (!capacity_admit(sandbox, snapshot->hardware.runtime, snapshot->hardware.memory_mib, snapshot->private_bytes, err))
         return NULL;
     AUTO_MACHINE Machine *machine = snapshot_restore(runtime, snapshot, trust, err);
     if (!machine)

@@ -8,6 +8,7 @@
 
 /* What a clone comes to hold after its first commands, VMM included. */
 #define CLONE_BYTES (48 * MIB)
+#define CONTAINER_BYTES (4 * MIB)
 #define LEAST_RESERVE (256 * MIB)
 
 /* Given up when the disk fills, so that a sandbox can still be deleted. */
@@ -125,10 +126,10 @@ static void promise(Capacity *capacity, Sandbox *sandbox, int64_t memory_mib)
     sandbox->promised_mib = memory_mib;
 }
 
-bool capacity_admit(Sandbox *sandbox, int64_t memory_mib, int64_t private_bytes, Error **err)
+bool capacity_admit(Sandbox *sandbox, EngineKind kind, int64_t memory_mib, int64_t private_bytes, Error **err)
 {
     Capacity *capacity = sandbox->service->capacity;
-    int64_t needed = CLONE_BYTES + private_bytes;
+    int64_t needed = (kind == ENGINE_CONTAINER ? CONTAINER_BYTES : CLONE_BYTES) + private_bytes;
 
     pthread_mutex_lock(&sandbox->lock);
     bool is_new = sandbox->record.state == SANDBOX_CREATING;

@@ -1,16 +1,18 @@
 /* The first step of a sandbox, from a template or from a snapshot. */
 #include "base/log.h"
 #include "runtime/disk.h"
+#include "sandbox/isolation.h"
 #include "sandbox/snapshots.h"
 #include "sandbox/steps.h"
 
-static bool check_runtime(const char *runtime, Error **err)
+static bool choose_runtime(Sandbox *sandbox, const OperationRecord *operation, const Snapshot *source, Error **err)
 {
-    if (!runtime || text_equal(runtime, "fc") || text_equal(runtime, "qemu"))
-        return true;
-    error_fill(err, ERR_PRECONDITION, "the runtime %s is not available here; use fc or qemu",
-               runtime);
-    return error_detail(err, "reason", "runtime_unavailable");
+    LOCK_SCOPE(&sandbox->lock);
+    SandboxRecord *record = &sandbox->record;
+
+    free(record->asked_runtime);
+    record->asked_runtime = xstrdup(isolation_choose(sandbox->service->runtime, operation->runtime, source, record->policy, err));
+    return record->asked_runtime != NULL;
 }
 
 static bool resolve_template(Sandbox *sandbox, Error **err)
@@ -32,7 +34,7 @@ static bool resolve_template(Sandbox *sandbox, Error **err)
 
 static bool create_from_template(Sandbox *sandbox, const OperationRecord *operation, Error **err)
 {
-    if (!resolve_template(sandbox, err))
+    if (!choose_runtime(sandbox, operation, NULL, err) || !resolve_template(sandbox, err))
         return false;
     AUTO_MACHINE Machine *machine = bring_up_fresh(sandbox, (Id){ 0 }, err);
     Settlement change = { .state = SANDBOX_RUNNING, .machine = &machine };
@@ -78,6 +80,7 @@ static bool create_from_snapshot(Sandbox *sandbox, const OperationRecord *operat
 
     if (!snapshots_pin(sandbox->service, sandbox->org_id, (Id){ 0 }, operation->snapshot_name,
                        &source, err) ||
+        !choose_runtime(sandbox, operation, &source.snapshot, err) ||
         !take_after(sandbox, &source.record, err))
         return false;
     AUTO_MACHINE Machine *machine =
@@ -90,9 +93,8 @@ static bool create_from_snapshot(Sandbox *sandbox, const OperationRecord *operat
 
 bool step_create(Sandbox *sandbox, OperationRecord *operation, Error **err)
 {
-    if (check_runtime(operation->runtime, err) &&
-        (operation->snapshot_name ? create_from_snapshot(sandbox, operation, err)
-                                  : create_from_template(sandbox, operation, err)))
+    if (operation->snapshot_name ? create_from_snapshot(sandbox, operation, err)
+                                  : create_from_template(sandbox, operation, err))
         return true;
 
     Settlement change = { .state = SANDBOX_FAILED,

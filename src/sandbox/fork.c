@@ -34,6 +34,7 @@ static SandboxRecord child_record(const Fork *fork, Id id)
         .metadata = operation->metadata ? operation->metadata : origin->metadata,
         .network_policy = origin->network_policy,
         .policy = operation->policy ? operation->policy : origin->policy,
+        .asked_runtime = origin->asked_runtime,
         .asked_vcpus = origin->asked_vcpus,
         .asked_memory_mib = origin->asked_memory_mib,
         .asked_disk_mib = origin->asked_disk_mib,

@@ -13,6 +13,7 @@ sandbox_dep = declare_dependency(
     'create.c',
     'fork.c',
     'guest.c',
+    'isolation.c',
     'journal.c',
     'lifecycle.c',
     'monitor.c',

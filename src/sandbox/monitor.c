@@ -3,6 +3,7 @@
  * leaves whatever takes long to the sandboxes' workers. */
 #include "base/log.h"
 #include "sandbox/capacity.h"
+#include "sandbox/isolation.h"
 #include "sandbox/pool.h"
 #include "store/idempotency.h"
 
@@ -27,7 +28,7 @@ bool monitor_is_due(Sandbox *sandbox, Action action)
     Action due = ACTION_CREATE;
     Policy policy;
 
-    policy_from_json(sandbox->record.policy, &policy);
+    isolation_policy(&sandbox->record, &policy);
     next_stage(sandbox, &policy, clock_wall(), &due);
     return policy_strength(due) >= policy_strength(action);
 }
@@ -56,7 +57,7 @@ static void apply_policy(Sandbox *sandbox, int64_t now)
     Action action = ACTION_CHECKPOINT;
     Policy policy;
 
-    policy_from_json(record->policy, &policy);
+    isolation_policy(record, &policy);
     if (is_running && policy_watches_guest(&policy)) {
         sample_guest(sandbox, now);
         next_look = now + CPU_SAMPLE_TIME;
@@ -129,7 +130,7 @@ static void look_at(Sandbox *sandbox, Survey *survey)
     }
     watch_hold(sandbox, machine);
     save_activity(sandbox);
-    if (machine && sandbox->last.accessed_at < survey->idle_since && now >= sandbox->evict_after) {
+    if (machine && isolation_saves_memory(&sandbox->record) && sandbox->last.accessed_at < survey->idle_since && now >= sandbox->evict_after) {
         survey->idlest = sandbox->id;
         survey->idle_since = sandbox->last.accessed_at;
     }

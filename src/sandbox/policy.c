@@ -15,7 +15,7 @@ json_t *policy_to_json(const Policy *policy)
     json_t *stages = json_array();
     for (size_t i = 0; i < policy->stage_count; i++)
         json_array_append_new(stages, members_to_json(stage_members, &policy->stages[i]));
-    return json_pack("{sb sb so}", "wakes_on_access", policy->wakes_on_access, "wakes_on_command",
+    return json_pack("{sb sb sb so}", "rests_by_default", policy->rests_by_default, "wakes_on_access", policy->wakes_on_access, "wakes_on_command",
                      policy->wakes_on_command, "stages", stages);
 }
 
@@ -23,6 +23,8 @@ void policy_of_timeout(int64_t timeout, Action action, Policy *out)
 {
     out->wakes_on_access = action == ACTION_SUSPEND;
     out->wakes_on_command = false;
+    out->rests_by_default = false;
+    out->rest = ACTION_SUSPEND;
     out->stage_count = 1;
     out->stages[0] = (Stage){ .activity = ACTIVITY_ACCESS, .action = action, .after = timeout };
 }
@@ -34,6 +36,7 @@ void policy_from_json(const json_t *stored, Policy *out)
     policy_of_timeout(POLICY_DEFAULT_IDLE, ACTION_SUSPEND, out);
     out->wakes_on_access = json_get_bool(stored, "wakes_on_access");
     out->wakes_on_command = json_get_bool(stored, "wakes_on_command");
+    out->rests_by_default = !stored || json_get_bool(stored, "rests_by_default");
     if (!stored)
         return;
     out->stage_count = 0;
@@ -44,11 +47,29 @@ void policy_from_json(const json_t *stored, Policy *out)
     }
 }
 
+void policy_rest_by_pausing(Policy *policy)
+{
+    policy->rest = ACTION_PAUSE;
+    for (size_t i = 0; i < policy->stage_count; i++) {
+        if (policy->stages[i].action == ACTION_SUSPEND)
+            policy->stages[i].action = ACTION_PAUSE;
+    }
+}
+
+bool policy_asks_to_suspend(const Policy *policy)
+{
+    for (size_t i = 0; i < policy->stage_count; i++) {
+        if (policy->stages[i].action == ACTION_SUSPEND)
+            return !policy->rests_by_default;
+    }
+    return false;
+}
+
 const Stage *policy_simple_stage(const Policy *policy)
 {
     const Stage *stage = &policy->stages[0];
     bool is_simple = policy->stage_count == 1 && stage->activity == ACTIVITY_ACCESS &&
-                     (stage->action == ACTION_SUSPEND || stage->action == ACTION_DELETE);
+                     (stage->action == policy->rest || stage->action == ACTION_DELETE);
     return is_simple ? stage : NULL;
 }
 

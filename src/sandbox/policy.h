@@ -23,6 +23,8 @@ typedef struct {
 typedef struct {
     bool wakes_on_access;
     bool wakes_on_command;
+    bool rests_by_default; /* nobody asked for its suspend by name */
+    Action rest;           /* suspend, or pause where that is all that the runtime can; not stored */
     size_t stage_count;
     Stage stages[POLICY_STAGES_MAX];
 } Policy;
@@ -38,7 +40,10 @@ json_t *policy_to_json(const Policy *policy);
 void policy_from_json(const json_t *stored, Policy *out);
 /* One stage on access. It wakes on access if that stage suspends. */
 void policy_of_timeout(int64_t timeout, Action action, Policy *out);
-/* The stage of a policy that is just one suspend or delete after no access, else NULL. */
+/* Turns each suspend into a pause. */
+void policy_rest_by_pausing(Policy *policy);
+bool policy_asks_to_suspend(const Policy *policy);
+/* The stage of a policy that is just one rest or delete after no access, else NULL. */
 const Stage *policy_simple_stage(const Policy *policy);
 bool policy_watches_guest(const Policy *policy);
 /* Pause is the weakest and delete the strongest; -1 for an action that no stage may take. */

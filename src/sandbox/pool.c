@@ -49,6 +49,10 @@ static Machine *make_machine(Pool *pool, Error **err)
 {
     AUTO_MACHINE Machine *machine = shapes_clone(pool->service->shapes, &pool->shape, err);
 
+    /* An idle container takes no CPU time and has no clock to stop, so it is spared the thaw. */
+    if (machine && pool->shape.engine->kind == ENGINE_CONTAINER)
+        return machine_warm(machine, pool->shape.template->user, first_commands, err) ? TAKE(machine) : NULL;
+
     /* Twice, since a thaw and the command after it take paths of their own. */
     for (int round = 0; machine && round < 2; round++) {
         LinkMessage finished = { .type = LINK_SET_CLOCK };
@@ -104,7 +108,7 @@ bool pool_start(Pool *pool, Error **err)
     return pool->has_thread;
 }
 
-static Machine *take_frozen(Pool *pool)
+static Machine *take_waiting(Pool *pool)
 {
     LOCK_SCOPE(&pool->lock);
     if (!pool->count)
@@ -116,11 +120,11 @@ static Machine *take_frozen(Pool *pool)
 
 Machine *pool_take(Pool *pool, const Shape *shape)
 {
-    if (shape->template != pool->shape.template || shape->vcpus != pool->shape.vcpus ||
+    if (shape->engine != pool->shape.engine || shape->template != pool->shape.template || shape->vcpus != pool->shape.vcpus ||
         shape->memory_mib != pool->shape.memory_mib)
         return NULL;
-    for (Machine *machine; (machine = take_frozen(pool)); machine_discard(&machine)) {
-        if (machine_thaw(machine, NULL))
+    for (Machine *machine; (machine = take_waiting(pool)); machine_discard(&machine)) {
+        if (machine->frozen ? machine_thaw(machine, NULL) : !machine_has_exited(machine))
             return machine;
     }
     return NULL;
@@ -130,7 +134,7 @@ bool pool_drain(Pool *pool)
 {
     bool had_any = false;
 
-    for (Machine *machine; (machine = take_frozen(pool)); had_any = true)
+    for (Machine *machine; (machine = take_waiting(pool)); had_any = true)
         machine_discard(&machine);
     return had_any;
 }

@@ -1,5 +1,4 @@
-/* Clones of the default shape that are restored, warmed and frozen, waiting for a create. One is
- * never used twice. */
+/* Machines of the default runtime and shape that are started and warmed, waiting for a create. One is never used twice. */
 #pragma once
 
 #include "sandbox/shapes.h"

@@ -51,6 +51,7 @@ const Member sandbox_members[] = {
     MEMBER(SandboxRecord, vcpus, MEMBER_INT),
     MEMBER(SandboxRecord, memory_mib, MEMBER_INT),
     MEMBER(SandboxRecord, disk_mib, MEMBER_INT),
+    MEMBER(SandboxRecord, asked_runtime, MEMBER_TEXT),
     MEMBER(SandboxRecord, runtime, MEMBER_TEXT),
     MEMBER(SandboxRecord, engine, MEMBER_TEXT),
     MEMBER(SandboxRecord, accelerator, MEMBER_TEXT),

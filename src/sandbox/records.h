@@ -41,6 +41,7 @@ typedef struct {
     int64_t vcpus;
     int64_t memory_mib;
     int64_t disk_mib;
+    char *asked_runtime; /* or the default at its creation; each start resolves it again */
     char *runtime;
     char *engine;
     char *accelerator;

@@ -1,6 +1,7 @@
 #include "sandbox/sandboxes.h"
 
 #include "sandbox/core.h"
+#include "sandbox/isolation.h"
 
 void sandbox_view_free(SandboxView *view)
 {
@@ -12,7 +13,7 @@ static int64_t next_deadline(const SandboxRecord *record, LastActivity last)
     Policy policy;
     Action action;
 
-    policy_from_json(record->policy, &policy);
+    isolation_policy(record, &policy);
     /* One that is still being created will run, and its clock is already going. */
     SandboxState state = record->state == SANDBOX_CREATING ? SANDBOX_RUNNING : record->state;
     return policy_next(&policy, state, last, 0, &action);
@@ -69,7 +70,7 @@ static json_t *change_timeout(Sandbox *sandbox, int64_t timeout, const Idempoten
     AUTO_SANDBOX_RECORD SandboxRecord draft = sandbox_draft(sandbox);
     Policy policy;
 
-    policy_from_json(draft.policy, &policy);
+    isolation_policy(&draft, &policy);
     if (!policy_simple_stage(&policy)) {
         error_fill(err, ERR_PRECONDITION,
                    "the sandbox's policy is not one suspend or delete after no access");

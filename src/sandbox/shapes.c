@@ -1,6 +1,7 @@
 #include "sandbox/shapes.h"
 
 #include "base/log.h"
+#include "runtime/container.h"
 #include "sandbox/capacity.h"
 
 #define BOOT_TIME (5 * MINUTE)
@@ -31,6 +32,11 @@ struct Shapes {
     pthread_mutex_t lock;
     Saved *saved; /* the most recently used first */
 };
+
+Hardware shape_hardware(const Runtime *runtime, const Shape *shape)
+{
+    return hardware_for(runtime, shape->engine, shape->template, shape->vcpus, shape->memory_mib);
+}
 
 static bool is_shape(const Saved *saved, const Shape *shape)
 {
@@ -116,8 +122,7 @@ static void put_back(Shapes *shapes, Saved *saved, bool retire)
 static bool capture_boot(Service *service, const Shape *shape, Id id, Snapshot *out, Error **err)
 {
     Runtime *runtime = service->runtime;
-    Hardware hardware =
-        hardware_for(runtime, shape->engine, shape->template, shape->vcpus, shape->memory_mib);
+    Hardware hardware = shape_hardware(runtime, shape);
     AUTO_MACHINE Machine *machine = machine_boot(runtime, &hardware, deadline_in(BOOT_TIME), err);
 
     /* Flushed, or each clone would write the same blocks for itself a few seconds later. */
@@ -163,6 +168,10 @@ static Saved *obtain(Shapes *shapes, const Shape *shape, Error **err)
 
 bool shapes_prepare(Shapes *shapes, const Shape *shape, Error **err)
 {
+    if (shape->engine->kind == ENGINE_CONTAINER) {
+        AUTO_MACHINE Machine *trial = shapes_clone(shapes, shape, err);
+        return trial != NULL;
+    }
     Saved *saved = obtain(shapes, shape, err);
     if (saved)
         put_back(shapes, saved, false);
@@ -193,6 +202,10 @@ static Machine *restore(Shapes *shapes, const Shape *shape, Error **err)
 
 Machine *shapes_clone(Shapes *shapes, const Shape *shape, Error **err)
 {
+    if (shape->engine->kind == ENGINE_CONTAINER) {
+        Hardware hardware = shape_hardware(shapes->service->runtime, shape);
+        return container_start(shapes->service->runtime, &hardware, (Id){ 0 }, NULL, err);
+    }
     AUTO_MACHINE Machine *machine = restore(shapes, shape, err);
     if (!machine)
         return NULL;

@@ -1,4 +1,5 @@
-/* A template boots once for each shape and is saved. Every fresh machine is a clone of that. */
+/* A template boots once for each shape and is saved. Every fresh VM is a clone of that, while a
+ * container starts as quickly from nothing. */
 #pragma once
 
 #include "sandbox/core.h"
@@ -10,9 +11,12 @@ typedef struct {
     int64_t memory_mib;
 } Shape;
 
+/* Its members are borrowed. */
+Hardware shape_hardware(const Runtime *runtime, const Shape *shape);
+
 /* Keeps the saved shapes that this host and this agent can still use. */
 Shapes *shapes_open(Service *service, Error **err);
-/* Boots the shape unless it is saved. */
+/* Boots the shape unless it is saved. A container is tried each time. */
 bool shapes_prepare(Shapes *shapes, const Shape *shape, Error **err);
 /* A thawed clone with its own entropy and identity. */
 Machine *shapes_clone(Shapes *shapes, const Shape *shape, Error **err);

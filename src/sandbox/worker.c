@@ -1,6 +1,7 @@
 /* Runs a sandbox's operations, one after another, on a thread that lives while there are any. */
 #include "base/log.h"
 #include "sandbox/capacity.h"
+#include "sandbox/isolation.h"
 #include "sandbox/steps.h"
 
 #define RETRY_PAUSE (200 * MILLISECOND)
@@ -121,7 +122,7 @@ static void perform(Sandbox *sandbox, OperationRecord *record)
         refuse(sandbox, record, &failure);
     } else if (!transition.run) {
         record->already_completed = true;
-    } else {
+    } else if (isolation_allows(&sandbox->record, record, &failure)) {
         if (transition.passing != sandbox->shown)
             sandbox->admits = false;
         sandbox->shown = transition.passing;
@@ -215,9 +216,10 @@ void worker_enqueue(Sandbox *sandbox, OperationRecord *record)
 
 bool worker_submit(Sandbox *sandbox, Action action, Origin origin, Error **err)
 {
+    bool with_memory = action == ACTION_CHECKPOINT && isolation_saves_memory(&sandbox->record);
     AUTO_OPERATION_RECORD OperationRecord record = { .action = action,
                                                      .origin = origin,
-                                                     .with_memory = action == ACTION_CHECKPOINT };
+                                                     .with_memory = with_memory };
     AUTO_ROLLBACK DbTransaction *transaction = db_begin(sandbox->service->db, DB_LAZY, err);
 
     if (!transaction || !operation_prepare(sandbox, &record, err) || !db_commit(&transaction, err))

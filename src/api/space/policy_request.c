@@ -32,6 +32,7 @@ bool read_idle_timeout(const Fields *body, json_t **out, Error **err)
     if (field_get(body, "auto_lifecycle"))
         return field_fail(body, "idle_timeout", err, ERR_INVALID, "cannot go with auto_lifecycle");
     policy_of_timeout(timeout, action == 1 ? ACTION_DELETE : ACTION_SUSPEND, &policy);
+    policy.rests_by_default = action < 0;
     *out = policy_to_json(&policy);
     return true;
 }

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "sandbox/policy.h"
+#include "sandbox/isolation.h"
 #include "sandbox/snapshots.h"
 
 static void set(json_t *object, const char *key, json_t *value)
@@ -64,7 +64,7 @@ json_t *sandbox_view(const SandboxView *view)
     json_t *out = json_object();
     Policy policy;
 
-    policy_from_json(record->policy, &policy);
+    isolation_policy(record, &policy);
     const Stage *idle = policy_simple_stage(&policy);
     set(out, "id", json_id(SANDBOX_PREFIX, record->id));
     set(out, "name", json_text(record->name));
