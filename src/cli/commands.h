@@ -6,7 +6,7 @@
 enum { EXIT_USAGE = 2 };
 
 typedef struct {
-    const char *name; /* NULL ends the table */
+    const char *name; /* one word, or a group and a word; NULL ends the table */
     CommandBit bit;
     int (*run)(const Settings *settings, Error **err);
     const char *operands; /* as the usage line shows them */
@@ -22,12 +22,16 @@ int command_run(const Settings *settings, Error **err);
 int command_record(const Settings *settings, Error **err);
 int command_doctor(const Settings *settings, Error **err);
 int command_destroy(const Settings *settings, Error **err);
+int command_runtime_install(const Settings *settings, Error **err);
 
 static inline int exit_status(bool succeeded)
 {
     return succeeded ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
+/* The word after `group` in the name, or NULL. With no group, the whole name. */
+const char *command_name_in(const Command *command, const char *group);
+
 /* help.c. The caller frees. */
-char *help_overview(const Command *commands);
+char *help_overview(const Command *commands, const char *group);
 char *help_for_command(const Command *command);

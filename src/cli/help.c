@@ -2,14 +2,22 @@
 
 enum { FLAG_COLUMN = 32 };
 
-char *help_overview(const Command *commands)
+const char *command_name_in(const Command *command, const char *group)
+{
+    const char *rest = group ? text_after(command->name, group) : NULL;
+    return group ? (rest && *rest == ' ' ? rest + 1 : NULL) : command->name;
+}
+
+char *help_overview(const Command *commands, const char *group)
 {
     Buffer text = { 0 };
 
     buffer_add_text(&text, "Berth runs untrusted code in microVMs, behind an HTTP API.\n\n"
                            "Usage: berth COMMAND [OPTION...]\n\nCommands:\n");
-    for (const Command *command = commands; command->name; command++)
-        buffer_printf(&text, "  %-9s %s\n", command->name, command->summary);
+    for (const Command *command = commands; command->name; command++) {
+        if (command_name_in(command, group))
+            buffer_printf(&text, "  %-16s %s\n", command->name, command->summary);
+    }
     buffer_add_text(&text, "\n`berth COMMAND --help` lists a command's options, and "
                            "`berth --version` prints the version.\n");
     return buffer_take_text(&text);

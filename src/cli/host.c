@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "base/file.h"
+#include "base/members.h"
 #include "catalog/vmms.h"
 #include "cli/privilege.h"
 #include "volume/volume.h"
@@ -51,13 +52,13 @@ bool host_open(Host *host, const State *state, const char *cache_dir, Error **er
     host->verdict_files[ENGINE_QEMU] = open_verdict(cache_dir, "kvm.json");
     host->verdict_files[ENGINE_FIRECRACKER] = open_verdict(cache_dir, "kvm-firecracker.json");
     host->catalog = template_catalog_open(cache_dir, pins, err);
-    return host->catalog && vmms_find(&host->vmms, err);
+    return host->catalog && vmms_find(&host->vmms, cache_dir, err);
 }
 
 bool host_enter(Host *host, const State *state, const Settings *settings, Error **err)
 {
     host->launches.vmms = &host->vmms;
-    if (settings->enable_runtime == ENGINE_CONTAINER)
+    if (text_list_has(&settings->enable_runtime, runtime_names[ENGINE_CONTAINER]))
         host->launches.agent = template_agent();
     host->launcher = launcher_start(state->dir, &host->launches, err);
     if (!host->launcher)
@@ -89,7 +90,9 @@ Runtime *host_open_runtime(const Host *host, const Settings *settings, Error **e
         .disks_dir = host->disks_dir,
         .allows_containers = host->launches.agent.len > 0,
         .requires_kvm = settings->require_kvm,
-        .default_kind = (EngineKind)settings->default_runtime,
+        .default_kind = settings->default_runtime
+                            ? (EngineKind)name_index(runtime_names, settings->default_runtime)
+                            : ENGINE_FIRECRACKER,
     };
     return runtime_open(&config, err);
 }

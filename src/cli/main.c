@@ -1,5 +1,6 @@
 #include <fcntl.h>
 #include <signal.h>
+#include <string.h>
 
 #include "base/log.h"
 #include "cli/commands.h"
@@ -16,6 +17,8 @@ static const Command commands[] = {
       "Print the record of a sandbox, also of a deleted one" },
     { "init", COMMAND_INIT, command_init, "[TEMPLATE...]", 0, SIZE_MAX,
       "Fetch the guest kernel and build templates (default: seed)" },
+    { "runtime install", COMMAND_RUNTIME_INSTALL, command_runtime_install, "fc", 1, 1,
+      "Install Firecracker, from its official release or from a file" },
     { "doctor", COMMAND_DOCTOR, command_doctor, "", 0, 0,
       "Try everything that Berth needs of this host, and tell the repairs" },
     { "destroy", COMMAND_DESTROY, command_destroy, "", 0, 0,
@@ -32,20 +35,37 @@ static void occupy_standard_descriptors(void)
     }
 }
 
-static const Command *find_command(const char *name, Error **err)
+static bool is_group(const char *word)
+{
+    for (const Command *command = commands; command->name; command++) {
+        if (command_name_in(command, word))
+            return true;
+    }
+    return false;
+}
+
+static const Command *find_command(const char *group, const char *name, Error **err)
 {
     Suggestion suggestion = { .typed = name };
+    AUTO_FREE char *help = xasprintf("berth %s%s--help", group ? group : "", group ? " " : "");
 
-    for (const Command *command = commands; command->name; command++) {
-        if (text_equal(command->name, name))
+    for (const Command *command = commands; name && command->name; command++) {
+        const char *candidate = command_name_in(command, group);
+        if (!candidate)
+            continue;
+        if (text_equal(candidate, name) && !strchr(name, ' '))
             return command;
-        suggestion_offer(&suggestion, command->name);
+        suggestion_offer(&suggestion, candidate);
     }
+    if (!group && name)
+        suggestion_offer(&suggestion, "runtime");
     AUTO_FREE char *hint = suggestion_text(&suggestion, "");
-    if (*name == '-')
-        error_fill(err, ERR_INVALID, "a command must come before %s\nSee `berth --help`.", name);
+    if (!name)
+        error_fill(err, ERR_INVALID, "expected a command\nSee `%s`.", help);
+    else if (*name == '-')
+        error_fill(err, ERR_INVALID, "a command must come before %s\nSee `%s`.", name, help);
     else
-        error_fill(err, ERR_INVALID, "unknown command \"%s\"%s\nSee `berth --help`.", name, hint);
+        error_fill(err, ERR_INVALID, "unknown command \"%s\"%s\nSee `%s`.", name, hint, help);
     return NULL;
 }
 
@@ -59,46 +79,54 @@ static bool check_operands(const Command *command, const TextList *operands, Err
     return true;
 }
 
-static int print_help(const Command *command, Error **err)
+static int print_help(const char *group, const Command *command, Error **err)
 {
-    AUTO_FREE char *text = command ? help_for_command(command) : help_overview(commands);
+    AUTO_FREE char *text = command ? help_for_command(command) : help_overview(commands, group);
     return exit_status(print_text(text, err));
 }
 
-static int run_command(const Command *command, char **argv, Error **err)
+static int run_command(const Command *command, char **argv, char **args, Error **err)
 {
     AUTO_SETTINGS Settings settings = { .argv = argv };
 
-    if (!settings_read(command->bit, argv + 2, &settings, err) ||
+    if (!settings_read(command->bit, args, &settings, err) ||
         (!settings.help && !check_operands(command, &settings.operands, err))) {
         say("%s\nSee `berth %s --help`.", (*err)->text, command->name);
         error_clear(err);
         return EXIT_USAGE;
     }
     if (settings.help)
-        return print_help(command, err);
+        return print_help(NULL, command, err);
     log_set_level((LogLevel)settings.log_level);
     log_set_brief(command->bit != COMMAND_SERVE);
     return command->run(&settings, err);
 }
 
+static bool take_help(char ***words)
+{
+    const char *word = **words;
+    bool is_help = text_equal(word, "--help") || text_equal(word, "-h") || text_equal(word, "help");
+
+    *words += is_help;
+    return is_help;
+}
+
 static int dispatch(int argc, char **argv, Error **err)
 {
-    if (argc < 2) {
-        error_fill(err, ERR_INVALID, "expected a command\nSee `berth --help`.");
-        return EXIT_USAGE;
-    }
-    if (text_equal(argv[1], "--version"))
+    char **words = argv + (argc > 0);
+
+    if (text_equal(*words, "--version"))
         return exit_status(print_text("berth " BERTH_VERSION "\n", err));
 
-    bool wants_help =
-        text_equal(argv[1], "--help") || text_equal(argv[1], "-h") || text_equal(argv[1], "help");
-    if (wants_help && argc == 2)
-        return print_help(NULL, err);
-    const Command *command = find_command(argv[wants_help ? 2 : 1], err);
+    bool wants_help = take_help(&words);
+    const char *group = *words && is_group(*words) ? *words++ : NULL;
+    wants_help |= group && take_help(&words);
+    if (wants_help && !*words)
+        return print_help(group, NULL, err);
+    const Command *command = find_command(group, *words, err);
     if (!command)
         return EXIT_USAGE;
-    return wants_help ? print_help(command, err) : run_command(command, argv, err);
+    return wants_help ? print_help(NULL, command, err) : run_command(command, argv, words + 1, err);
 }
 
 int main(int argc, char **argv)

@@ -37,6 +37,7 @@ cli_dep = declare_dependency(
     'privilege.c',
     'record.c',
     'run.c',
+    'runtime_install.c',
     'serve.c',
     'server.c',
     'setting_table.c',

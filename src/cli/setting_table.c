@@ -8,7 +8,7 @@ enum {
     SERVERS = COMMAND_SERVE | COMMAND_RUN, /* `run` may start a server of its own */
     BUILDERS = SERVERS | COMMAND_INIT,
     STATEFUL = SERVERS | COMMAND_ENV | COMMAND_RECORD | COMMAND_DOCTOR | COMMAND_DESTROY,
-    EVERY_COMMAND = STATEFUL | COMMAND_INIT,
+    EVERY_COMMAND = STATEFUL | COMMAND_INIT | COMMAND_RUNTIME_INSTALL,
 };
 
 const Setting setting_table[] = {
@@ -16,8 +16,10 @@ const Setting setting_table[] = {
       .help = "Read settings from this INI file" },
     { "state-dir", "DIR", SETTING_PATH, AT(state_dir), STATEFUL,
       "Where sandboxes, records and credentials are kept", .preset = "/var/lib/berth" },
-    { "cache-dir", "DIR", SETTING_PATH, AT(cache_dir), BUILDERS | COMMAND_DOCTOR,
-      "Where the guest kernel and the templates are kept", .preset = "/var/cache/berth" },
+    { "cache-dir", "DIR", SETTING_PATH, AT(cache_dir),
+      BUILDERS | COMMAND_DOCTOR | COMMAND_RUNTIME_INSTALL,
+      "Where the guest kernel, the templates and Firecracker are kept",
+      .preset = "/var/cache/berth" },
     { "listen", "HOST:PORT", SETTING_ADDRESSES, AT(listen), COMMAND_SERVE,
       "Where to listen; repeat it or use commas; port 0 picks one",
       .preset = "127.0.0.1:8080,127.0.0.1:8090" },
@@ -29,10 +31,10 @@ const Setting setting_table[] = {
      */
     { "kvm-probe-time", "DURATION", SETTING_DURATION, AT(kvm_probe_time), BUILDERS | COMMAND_DOCTOR,
       "How long a first guest may take to boot on KVM", "12s", SECOND, .max = HOUR },
-    { "enable-runtime", "NAME", SETTING_RUNTIME, AT(enable_runtime), SERVERS | COMMAND_DOCTOR,
-      .help = "Allow `container`, which shares the host's kernel" },
+    { "enable-runtime", "NAME", SETTING_RUNTIMES, AT(enable_runtime), SERVERS | COMMAND_DOCTOR,
+      .help = "Allow `container`, which shares the host's kernel; takes a list" },
     { "default-runtime", "NAME", SETTING_RUNTIME, AT(default_runtime), SERVERS,
-      "The runtime of a create that names none", .preset = "fc" },
+      .help = "The runtime of a create that names none; else the stored one, or fc" },
     { "log-level", "LEVEL", SETTING_LEVEL, AT(log_level), EVERY_COMMAND,
       "The least level that is logged", .preset = "info" },
     { "pool", "N", SETTING_NUMBER, AT(service.pool_size), COMMAND_SERVE,
@@ -62,6 +64,8 @@ const Setting setting_table[] = {
       .flag_only = true },
     { "template", "NAME", SETTING_TEXT, AT(run.template), COMMAND_RUN,
       "What the sandbox starts from", DEFAULT_TEMPLATE, .flag_only = true },
+    { "runtime", "NAME", SETTING_RUNTIME, AT(run.runtime), COMMAND_RUN,
+      "What runs the sandbox, if not the server's default", .flag_only = true },
     { "vcpu", "N", SETTING_NUMBER, AT(run.vcpu), COMMAND_RUN, "The sandbox's processors", NULL, 1,
       VCPUS_MAX, true },
     { "memory-mib", "MIB", SETTING_NUMBER, AT(run.memory_mib), COMMAND_RUN, "The sandbox's memory",
@@ -76,6 +80,8 @@ const Setting setting_table[] = {
       .flag_only = true },
     { "timeout", "DURATION", SETTING_DURATION, AT(run.timeout), COMMAND_RUN,
       "Kill the command after this long", NULL, MILLISECOND, 365 * DAY, true },
+    { "from", "FILE", SETTING_PATH, AT(install.from), COMMAND_RUNTIME_INSTALL,
+      "Take this program, and download nothing", .flag_only = true },
     { "help", NULL, SETTING_SWITCH, AT(help), EVERY_COMMAND, "Show this text", .flag_only = true },
     { 0 },
 };

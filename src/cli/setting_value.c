@@ -4,7 +4,9 @@
 #include "api/fields.h"
 #include "cli/settings.h"
 
+#define SEPARATORS ", \t"
 #define RATIO_MIN 0.001
+#define RUNTIME_CHOICE "fc, qemu or container"
 
 static void *slot_of(const Setting *setting, Settings *settings)
 {
@@ -15,6 +17,15 @@ void text_list_add(TextList *list, const char *text)
 {
     list->items = xrealloc(list->items, list->count + 1, sizeof *list->items);
     list->items[list->count++] = xstrdup(text);
+}
+
+bool text_list_has(const TextList *list, const char *text)
+{
+    for (size_t i = 0; i < list->count; i++) {
+        if (text_equal(list->items[i], text))
+            return true;
+    }
+    return false;
 }
 
 void text_list_free(TextList *list)
@@ -51,8 +62,8 @@ char *setting_range(const Setting *setting)
         return xasprintf("%g to %lld, or unlimited", RATIO_MIN, (long long)setting->max);
     if (setting->type == SETTING_LEVEL)
         return xstrdup("debug, info, warning or error");
-    if (setting->type == SETTING_RUNTIME)
-        return xstrdup("fc, qemu or container");
+    if (setting->type == SETTING_RUNTIME || setting->type == SETTING_RUNTIMES)
+        return xstrdup(RUNTIME_CHOICE);
     if (setting->type != SETTING_DURATION)
         return NULL;
     AUTO_FREE char *min = duration_format(setting->min);
@@ -126,10 +137,36 @@ static bool store_level(const Setting *setting, const char *text, int64_t *out, 
     return find_word(levels, text, out) || refuse(setting, text, "one of", err);
 }
 
-static bool store_runtime(const Setting *setting, const char *text, int64_t *out, Error **err)
+bool runtime_parse(const char *text, EngineKind *out, Error **err)
 {
-    return find_word(runtime_names, strcasecmp(text, "firecracker") == 0 ? "fc" : text, out) ||
-           refuse(setting, text, "one of", err);
+    int64_t index;
+
+    if (!find_word(runtime_names, strcasecmp(text, "firecracker") == 0 ? "fc" : text, &index))
+        return error_set(err, ERR_INVALID, "\"%s\" is not one of " RUNTIME_CHOICE, text);
+    *out = (EngineKind)index;
+    return true;
+}
+
+static bool store_runtime(const Setting *setting, const char *text, char **out, Error **err)
+{
+    EngineKind kind;
+    return runtime_parse(text, &kind, err) && store_text(setting, runtime_names[kind], out, err);
+}
+
+static bool store_runtimes(const char *text, TextList *out, Error **err)
+{
+    AUTO_FREE char *copy = xstrdup(text);
+    size_t before = out->count;
+    EngineKind kind;
+
+    for (char *rest = copy, *name; (name = strsep(&rest, SEPARATORS));) {
+        if (!*name)
+            continue;
+        if (!runtime_parse(name, &kind, err))
+            return false;
+        text_list_add(out, runtime_names[kind]);
+    }
+    return out->count > before || error_set(err, ERR_INVALID, "the value is empty");
 }
 
 static bool store_ratio(const Setting *setting, const char *text, double *out, Error **err)
@@ -161,7 +198,7 @@ static bool store_addresses(const char *text, TextList *out, Error **err)
     AUTO_FREE char *copy = xstrdup(text);
     size_t before = out->count;
 
-    for (char *rest = copy, *address; (address = strsep(&rest, ", \t"));) {
+    for (char *rest = copy, *address; (address = strsep(&rest, SEPARATORS));) {
         if (!*address)
             continue;
         if (!is_address(address))
@@ -199,6 +236,8 @@ bool setting_store(const Setting *setting, const char *text, Settings *settings,
         return store_level(setting, text, slot, err);
     case SETTING_RUNTIME:
         return store_runtime(setting, text, slot, err);
+    case SETTING_RUNTIMES:
+        return store_runtimes(text, slot, err);
     case SETTING_RATIO:
         return store_ratio(setting, text, slot, err);
     case SETTING_ADDRESSES:
@@ -211,13 +250,15 @@ bool setting_store(const Setting *setting, const char *text, Settings *settings,
 
 bool setting_is_list(const Setting *setting)
 {
-    return setting->type == SETTING_ADDRESSES || setting->type == SETTING_ASSIGNMENTS;
+    return setting->type == SETTING_ADDRESSES || setting->type == SETTING_ASSIGNMENTS ||
+           setting->type == SETTING_RUNTIMES;
 }
 
 void setting_clear(const Setting *setting, Settings *settings)
 {
     if (setting_is_list(setting))
         text_list_free(slot_of(setting, settings));
-    else if (setting->type == SETTING_TEXT || setting->type == SETTING_PATH)
+    else if (setting->type == SETTING_TEXT || setting->type == SETTING_PATH ||
+             setting->type == SETTING_RUNTIME)
         free(TAKE(*(char **)slot_of(setting, settings)));
 }

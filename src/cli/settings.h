@@ -12,6 +12,9 @@ typedef enum {
     COMMAND_RECORD = 1 << 4,
     COMMAND_DOCTOR = 1 << 5,
     COMMAND_DESTROY = 1 << 6,
+    COMMAND_RUNTIME_LIST = 1 << 7,
+    COMMAND_RUNTIME_INSTALL = 1 << 8,
+    COMMAND_RUNTIME_DEFAULT = 1 << 9,
 } CommandBit;
 
 enum { LISTENERS_MAX = 16 };
@@ -29,8 +32,8 @@ typedef struct {
     char *mirror;
     bool require_kvm;
     int64_t kvm_probe_time;
-    int64_t enable_runtime; /* an EngineKind, like the next; only containers need enabling */
-    int64_t default_runtime;
+    TextList enable_runtime; /* only containers need enabling */
+    char *default_runtime;   /* NULL leaves it to the state directory */
     int64_t log_level;
     ServiceSettings service;
 
@@ -41,6 +44,7 @@ typedef struct {
     int64_t wait_timeout;
     struct {
         char *template;
+        char *runtime;
         int64_t vcpu; /* 0, here and below, leaves it to the server */
         int64_t memory_mib;
         int64_t disk_mib;
@@ -49,6 +53,11 @@ typedef struct {
         char *user;
         char *cwd;
     } run;
+    struct {
+        char *from;
+        char *version;
+        char *sha256;
+    } install;
 
     TextList operands;
     char *const *argv; /* the whole command line, to execute it again */
@@ -61,7 +70,8 @@ typedef enum {
     SETTING_NUMBER,      /* int64_t */
     SETTING_DURATION,    /* int64_t */
     SETTING_LEVEL,       /* int64_t, a LogLevel */
-    SETTING_RUNTIME,     /* int64_t, an EngineKind */
+    SETTING_RUNTIME,     /* char *, one of runtime_names */
+    SETTING_RUNTIMES,    /* TextList of those */
     SETTING_RATIO,       /* double; "unlimited" is 0 */
     SETTING_ADDRESSES,   /* TextList */
     SETTING_ASSIGNMENTS, /* TextList of KEY=VALUE */
@@ -94,7 +104,10 @@ void setting_clear(const Setting *setting, Settings *settings);
 char *setting_range(const Setting *setting);
 /* As the API spells it, in the largest unit that fits. The caller frees. */
 char *duration_format(int64_t duration);
+/* By any name that a user may type for it. */
+bool runtime_parse(const char *text, EngineKind *out, Error **err);
 void text_list_add(TextList *list, const char *text);
+bool text_list_has(const TextList *list, const char *text);
 void text_list_free(TextList *list);
 
 /* settings.c. `args` follow the command's name and end with NULL. Free the result either way. */
