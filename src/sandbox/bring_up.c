@@ -88,7 +88,8 @@ Machine *bring_up_saved(Sandbox *sandbox, const Snapshot *snapshot, SnapshotTrus
         return bring_up_disk(sandbox, snapshot, trust, err);
 
     Runtime *runtime = sandbox->service->runtime;
-    if (!capacity_admit(sandbox, snapshot->hardware.runtime, snapshot->hardware.memory_mib, snapshot->private_bytes, err))
+    if (!capacity_admit(sandbox, snapshot->hardware.runtime, snapshot->hardware.memory_mib,
+                        snapshot->private_bytes, err))
         return NULL;
     AUTO_MACHINE Machine *machine = snapshot_restore(runtime, snapshot, trust, err);
     if (!machine)

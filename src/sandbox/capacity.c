@@ -126,7 +126,8 @@ static void promise(Capacity *capacity, Sandbox *sandbox, int64_t memory_mib)
     sandbox->promised_mib = memory_mib;
 }
 
-bool capacity_admit(Sandbox *sandbox, EngineKind kind, int64_t memory_mib, int64_t private_bytes, Error **err)
+bool capacity_admit(Sandbox *sandbox, EngineKind kind, int64_t memory_mib, int64_t private_bytes,
+                    Error **err)
 {
     Capacity *capacity = sandbox->service->capacity;
     int64_t needed = (kind == ENGINE_CONTAINER ? CONTAINER_BYTES : CLONE_BYTES) + private_bytes;

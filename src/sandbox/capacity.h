@@ -16,7 +16,8 @@ MemoryLevel capacity_sample(Capacity *capacity);
 
 /* Counts a guest's memory against the sandbox, in place of any earlier one. `private_bytes` is
  * what it holds from the start. A refusal is ERR_CAPACITY. */
-bool capacity_admit(Sandbox *sandbox, EngineKind kind, int64_t memory_mib, int64_t private_bytes, Error **err);
+bool capacity_admit(Sandbox *sandbox, EngineKind kind, int64_t memory_mib, int64_t private_bytes,
+                    Error **err);
 /* For a machine that already runs. */
 void capacity_adopt(Sandbox *sandbox, int64_t memory_mib);
 void capacity_release(Sandbox *sandbox);

@@ -20,11 +20,12 @@ static bool capture_resting_disk(Sandbox *sandbox, Id id, Snapshot *out, Error *
             return false;
         out->disk_checksum = TAKE(suspension.disk_checksum);
     }
-    out->hardware = (Hardware){ .runtime = (EngineKind)MAX_OF(name_index(runtime_names, record.runtime), 0),
- .template_digest = TAKE(record.template_digest),
-                                .vcpus = record.vcpus,
-                                .memory_mib = record.memory_mib,
-                                .disk_mib = record.disk_mib };
+    out->hardware =
+        (Hardware){ .runtime = (EngineKind)MAX_OF(name_index(runtime_names, record.runtime), 0),
+                    .template_digest = TAKE(record.template_digest),
+                    .vcpus = record.vcpus,
+                    .memory_mib = record.memory_mib,
+                    .disk_mib = record.disk_mib };
     return snapshot_capture_disk(
         runtime, id_is_set(record.suspension) ? record.suspension : record.disk, id, out, err);
 }

@@ -5,13 +5,15 @@
 #include "sandbox/snapshots.h"
 #include "sandbox/steps.h"
 
-static bool choose_runtime(Sandbox *sandbox, const OperationRecord *operation, const Snapshot *source, Error **err)
+static bool choose_runtime(Sandbox *sandbox, const OperationRecord *operation,
+                           const Snapshot *source, Error **err)
 {
     LOCK_SCOPE(&sandbox->lock);
     SandboxRecord *record = &sandbox->record;
 
     free(record->asked_runtime);
-    record->asked_runtime = xstrdup(isolation_choose(sandbox->service->runtime, operation->runtime, source, record->policy, err));
+    record->asked_runtime = xstrdup(isolation_choose(sandbox->service->runtime, operation->runtime,
+                                                     source, record->policy, err));
     return record->asked_runtime != NULL;
 }
 
@@ -94,7 +96,7 @@ static bool create_from_snapshot(Sandbox *sandbox, const OperationRecord *operat
 bool step_create(Sandbox *sandbox, OperationRecord *operation, Error **err)
 {
     if (operation->snapshot_name ? create_from_snapshot(sandbox, operation, err)
-                                  : create_from_template(sandbox, operation, err))
+                                 : create_from_template(sandbox, operation, err))
         return true;
 
     Settlement change = { .state = SANDBOX_FAILED,

@@ -51,7 +51,8 @@ static bool check_source(const Engine *engine, const Snapshot *source, Error **e
     if (source->has_memory ? maker == engine->kind
                            : (maker == ENGINE_CONTAINER) == (engine->kind == ENGINE_CONTAINER))
         return true;
-    error_fill(err, ERR_PRECONDITION, "the snapshot was made on the runtime %s, and %s cannot run it",
+    error_fill(err, ERR_PRECONDITION,
+               "the snapshot was made on the runtime %s, and %s cannot run it",
                runtime_names[maker], runtime_names[engine->kind]);
     return error_detail(err, "reason", "runtime_mismatch");
 }
@@ -77,16 +78,17 @@ const char *isolation_choose(Runtime *runtime, const char *asked, const Snapshot
     const Engine *engine = engine_choose_named(runtime, name, err);
     if (!engine || (source && !check_source(engine, source, err)))
         return NULL;
-    return engine_kind_can(engine->kind, CAN_SAVED_MEMORY) || check_policy(name, policy, err) ? name
-                                                                                              : NULL;
+    return engine_kind_can(engine->kind, CAN_SAVED_MEMORY) || check_policy(name, policy, err)
+               ? name
+               : NULL;
 }
 
 const Engine *isolation_engine(Runtime *runtime, const SandboxRecord *record,
                                const Snapshot *source, Error **err)
 {
     /* Never the default, which may have changed to a weaker one since. */
-    const char *name = record->asked_runtime ? record->asked_runtime
-                                             : runtime_names[ENGINE_FIRECRACKER];
+    const char *name =
+        record->asked_runtime ? record->asked_runtime : runtime_names[ENGINE_FIRECRACKER];
     const Engine *engine = engine_choose_named(runtime, name, err);
 
     return engine && (!source || check_source(engine, source, err)) ? engine : NULL;

@@ -130,7 +130,8 @@ static void look_at(Sandbox *sandbox, Survey *survey)
     }
     watch_hold(sandbox, machine);
     save_activity(sandbox);
-    if (machine && isolation_saves_memory(&sandbox->record) && sandbox->last.accessed_at < survey->idle_since && now >= sandbox->evict_after) {
+    if (machine && isolation_saves_memory(&sandbox->record) &&
+        sandbox->last.accessed_at < survey->idle_since && now >= sandbox->evict_after) {
         survey->idlest = sandbox->id;
         survey->idle_since = sandbox->last.accessed_at;
     }

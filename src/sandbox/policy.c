@@ -15,7 +15,8 @@ json_t *policy_to_json(const Policy *policy)
     json_t *stages = json_array();
     for (size_t i = 0; i < policy->stage_count; i++)
         json_array_append_new(stages, members_to_json(stage_members, &policy->stages[i]));
-    return json_pack("{sb sb sb so}", "rests_by_default", policy->rests_by_default, "wakes_on_access", policy->wakes_on_access, "wakes_on_command",
+    return json_pack("{sb sb sb so}", "rests_by_default", policy->rests_by_default,
+                     "wakes_on_access", policy->wakes_on_access, "wakes_on_command",
                      policy->wakes_on_command, "stages", stages);
 }
 

@@ -24,7 +24,7 @@ typedef struct {
     bool wakes_on_access;
     bool wakes_on_command;
     bool rests_by_default; /* nobody asked for its suspend by name */
-    Action rest;           /* suspend, or pause where that is all that the runtime can; not stored */
+    Action rest; /* suspend, or pause where that is all that the runtime can; not stored */
     size_t stage_count;
     Stage stages[POLICY_STAGES_MAX];
 } Policy;

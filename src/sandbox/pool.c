@@ -51,7 +51,9 @@ static Machine *make_machine(Pool *pool, Error **err)
 
     /* An idle container takes no CPU time and has no clock to stop, so it is spared the thaw. */
     if (machine && pool->shape.engine->kind == ENGINE_CONTAINER)
-        return machine_warm(machine, pool->shape.template->user, first_commands, err) ? TAKE(machine) : NULL;
+        return machine_warm(machine, pool->shape.template->user, first_commands, err)
+                   ? TAKE(machine)
+                   : NULL;
 
     /* Twice, since a thaw and the command after it take paths of their own. */
     for (int round = 0; machine && round < 2; round++) {
@@ -120,8 +122,8 @@ static Machine *take_waiting(Pool *pool)
 
 Machine *pool_take(Pool *pool, const Shape *shape)
 {
-    if (shape->engine != pool->shape.engine || shape->template != pool->shape.template || shape->vcpus != pool->shape.vcpus ||
-        shape->memory_mib != pool->shape.memory_mib)
+    if (shape->engine != pool->shape.engine || shape->template != pool->shape.template ||
+        shape->vcpus != pool->shape.vcpus || shape->memory_mib != pool->shape.memory_mib)
         return NULL;
     for (Machine *machine; (machine = take_waiting(pool)); machine_discard(&machine)) {
         if (machine->frozen ? machine_thaw(machine, NULL) : !machine_has_exited(machine))

@@ -1,4 +1,5 @@
-/* Machines of the default runtime and shape that are started and warmed, waiting for a create. One is never used twice. */
+/* Machines of the default runtime and shape that are started and warmed, waiting for a create. One
+ * is never used twice. */
 #pragma once
 
 #include "sandbox/shapes.h"
