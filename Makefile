@@ -30,7 +30,7 @@ test-e2e:
 	@scripts/as-root $(PYTHON) -m pytest $(PYTEST_ARGS)
 
 bench:
-	@scripts/setup build run python
+	@scripts/setup build run bench python
 	@scripts/build
 	@scripts/as-root build/berth init
 	@scripts/as-root $(PYTHON) -m bench $(BENCH_ARGS)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from bench.host import QEMU, settle
 from bench.report import Report, Timing
-from harness import EventStream, Sandbox, Server
+from harness import EventStream, Sandbox
 
 ECHO = ["/bin/echo", "hello"]
 POOL = 2
@@ -45,6 +45,13 @@ def time_first_output(timing: Timing, sandbox_of: Callable[[], Sandbox]) -> Sand
     return sandbox
 
 
+def time_to_exit(timing: Timing, sandbox: Sandbox) -> None:
+    with timing.measure():
+        stream = sandbox.start(ECHO)[1]
+        stream.read_until("process_exited")
+    stream.finish().check()
+
+
 def time_bare_qemu(timing: Timing) -> None:
     argv = [QEMU, "-M", "microvm", "-nodefaults", "-display", "none", "-S", "-qmp", "stdio"]
     with timing.measure():
@@ -62,8 +69,7 @@ def _run_pooled(report: Report, rounds: int) -> None:
     over_http = report.timing("A command over HTTP, to its exit")
     in_guest = report.timing("The same command inside the guest")
 
-    with Server("--pool", str(POOL)) as server, server.create() as sandbox:
-        report.accelerator = sandbox.get()["isolation"]["accelerator"]
+    with report.server(POOL) as server, server.create() as sandbox:
         for _ in range(5):
             sandbox.run(ECHO).check()
         for _ in range(3 * rounds):
@@ -79,10 +85,7 @@ def _run_pooled(report: Report, rounds: int) -> None:
             )
             for _ in range(10):
                 time.sleep(0.01)
-                with over_http.measure():
-                    stream = sandbox.start(ECHO)[1]
-                    stream.read_until("process_exited")
-                stream.finish().check()
+                time_to_exit(over_http, sandbox)
 
     report.at_most(
         "Create, pool warm / a command in a running sandbox",
@@ -102,7 +105,7 @@ def _run_unpooled(report: Report, rounds: int) -> None:
     unpooled = report.timing("Create to first output, pool empty")
     bare = report.timing("A bare QEMU that starts and quits")
 
-    with Server("--pool", "0") as server:
+    with report.server(0) as server:
         for _ in range(2 * rounds):
             settle(server, 0)
             time_bare_qemu(bare)

@@ -2,13 +2,14 @@
 
 import os
 import platform
+import re
 import subprocess
 import tempfile
 import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from harness import Server, wait_until
+from harness import Json, Server, wait_until
 
 MIB = 1 << 20
 QEMU = "qemu-system-x86_64"
@@ -29,9 +30,30 @@ def describe_host() -> str:
     return (
         f"Host: {len(os.sched_getaffinity(0))} x {_field('/proc/cpuinfo', 'model name')}, "
         f"{memory_gib:.0f} GiB, {platform.freedesktop_os_release()['PRETTY_NAME']}, "
-        f"Linux {platform.release()}, state on {file_system}, load {os.getloadavg()[0]:.1f}\n"
-        f"{_first_line(QEMU, '--version')}"
+        f"Linux {platform.release()}, state on {file_system}, load {os.getloadavg()[0]:.1f}"
     )
+
+
+def server_flags(runtime: str, pool: int) -> list[str]:
+    return ["--enable-runtime", "container", "--default-runtime", runtime, "--pool", str(pool)]
+
+
+def find_runtimes() -> dict[str, Json]:
+    with Server(*server_flags("qemu", 0)) as server:
+        return {runtime["name"]: runtime for runtime in server.api.items("/v1/runtimes")}
+
+
+def memory_in_use_mib() -> tuple[float, float]:
+    """Of the whole host, caches included, in two ways, since each can miss something: all that is
+    not free, and the sum of the kinds that the kernel counts."""
+
+    def kib(*keys: str) -> int:
+        return sum(int(_field("/proc/meminfo", f"{key}:").split()[0]) for key in keys)
+
+    # Free pages that a processor keeps at hand are not in MemFree.
+    at_hand = sum(map(int, re.findall(r"count: +(\d+)", Path("/proc/zoneinfo").read_text()))) * 4
+    kinds = ("AnonPages", "Cached", "Buffers", "Slab", "PageTables", "Percpu", "VmallocUsed")
+    return (kib("MemTotal") - kib("MemFree") - at_hand) / 1024, kib(*kinds) / 1024
 
 
 def cpu_seconds(pids: Iterable[int]) -> float:
@@ -57,7 +79,7 @@ def allocated_mib(paths: Iterable[Path]) -> float:
 
 
 def settle(server: Server, machines: int) -> None:
-    """Waits until the server has that many VMMs, and neither it nor they are working."""
+    """Waits until the server has that many machines, and neither it nor they are working."""
 
     def is_quiet() -> bool:
         pids = server.vmm_pids()

@@ -3,22 +3,21 @@
 import time
 
 from bench.commands import ECHO, POOL
-from bench.host import cpu_seconds, pss_mib, settle
+from bench.host import cpu_seconds, pss_mib, server_flags, settle
 from bench.report import Report
-from harness import Server, host
+from harness import host
 
 SANDBOXES = 20
 
 
 def run(report: Report, rounds: int) -> None:
-    with Server("--pool", str(POOL)) as server:
+    with report.server(POOL) as server:
         # Each comes from the pool, and so has been warmed, which is the dearer case.
         for count in range(SANDBOXES):
             settle(server, POOL + count)
             sandbox = server.create()
             sandbox.run(ECHO).check()
-        report.accelerator = sandbox.get()["isolation"]["accelerator"]
-        server.flags = ["--pool", "0"]
+        server.flags = server_flags(report.runtime, 0)
         server.restart()
         settle(server, SANDBOXES)
 

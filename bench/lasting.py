@@ -70,17 +70,17 @@ def run_suspend(report: Report, rounds: int) -> None:
     small = report.timing("Suspend, 1 GiB guest")
     large = report.timing("Suspend, 4 GiB guest")
     migration = report.timing("QEMU's migration of the 1 GiB guest to a synced file")
+    can_migrate = report.runtime == "qemu"
     wake = report.timing("Wake to first output")
     create = report.timing("Create to first output, pool empty (beside wake)")
     stored = []
 
-    with Server("--pool", "0") as server:
+    with report.server(0) as server:
         for round_number in range(rounds):
             # In turns, so that neither size always finds the host as the migration left it.
             sizes = [(small, 1024), (large, 4096)][:: -1 if round_number % 2 else 1]
             for timing, memory_mib in sizes:
                 with create_holder(server, resources={"memory_mib": memory_mib}) as sandbox:
-                    report.accelerator = sandbox.get()["isolation"]["accelerator"]
                     settle(server, 1)
                     earlier = stored_files(server)
                     with timing.measure():
@@ -93,13 +93,16 @@ def run_suspend(report: Report, rounds: int) -> None:
                     settle(server, 1)
                     time_first_output(create, server.create).delete()
 
+            if not can_migrate:
+                continue
             with create_holder(server):
                 (machine,) = server.state_dir.glob("data/machines/*")
                 server.stop()
                 time_migration(migration, machine)
                 server.start()
 
-    report.at_least("QEMU's migration / suspend", migration.median / small.median, 2.5, "x")
+    if can_migrate:
+        report.at_least("QEMU's migration / suspend", migration.median / small.median, 2.5, "x")
     report.at_most("Suspend, 4 GiB / 1 GiB", large.median / small.median, 1.25, "x")
     report.at_most(
         f"Stored for {2 * DATA_MIB} MiB of data",
@@ -185,8 +188,7 @@ def run_fork(report: Report, rounds: int) -> None:
     forking = report.timing("Fork 8, to first output in all")
     creating = report.timing("8 creates side by side, to first output in all")
 
-    with Server("--pool", "0") as server, create_holder(server) as parent:
-        report.accelerator = parent.get()["isolation"]["accelerator"]
+    with report.server(0) as server, create_holder(server) as parent:
         for _ in range(rounds):
             settle(server, 1)
             with checkpoint.measure():

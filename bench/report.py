@@ -7,6 +7,9 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from bench.host import server_flags
+from harness import Server
+
 
 @dataclass
 class Timing:
@@ -29,11 +32,16 @@ class Timing:
 
 
 class Report:
-    def __init__(self) -> None:
-        self.accelerator = "unknown"
+    """Of one runtime."""
+
+    def __init__(self, runtime: str) -> None:
+        self.runtime = runtime
         self.all_met = True
         self._timings: list[Timing] = []
         self._targets: list[tuple[str, str, str, str]] = []
+
+    def server(self, pool: int) -> Server:
+        return Server(*server_flags(self.runtime, pool))
 
     def timing(self, name: str) -> Timing:
         self._timings.append(Timing(name))
@@ -42,17 +50,20 @@ class Report:
     def at_most(self, name: str, value: float, limit: float, unit: str) -> None:
         self._judge(name, f"{value:.2f} {unit}", f"at most {limit:.4g} {unit}", value <= limit)
 
+    def below(self, name: str, value: float, limit: float, unit: str) -> None:
+        self._judge(name, f"{value:.2f} {unit}", f"below {limit:.4g} {unit}", value < limit)
+
     def at_least(self, name: str, value: float, limit: float, unit: str) -> None:
         self._judge(name, f"{value:.2f} {unit}", f"at least {limit:.4g} {unit}", value >= limit)
 
     def render(self) -> str:
         timings = [
-            (t.name, f"{t.median:.1f}", f"{t.p90:.1f}", str(len(t.milliseconds)))
+            (t.name, f"{t.median:.2f}", f"{t.p90:.2f}", str(len(t.milliseconds)))
             for t in self._timings
+            if t.milliseconds
         ]
         return "\n\n".join(
             [
-                f"Accelerator: {self.accelerator}",
                 _table(("Timing", "Median, ms", "p90, ms", "Runs"), timings),
                 _table(("Measure", "Result", "Target", "Verdict"), self._targets),
             ]

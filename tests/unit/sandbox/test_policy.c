@@ -59,8 +59,36 @@ static void other_policies_are_no_timeout(void **state)
 
     (void)state;
     for (size_t i = 0; i < COUNT_OF(others); i++) {
-        assert_null(policy_simple_stage(&others[i]));
+        Policy policy = others[i];
+        policy.rest = ACTION_SUSPEND;
+        assert_null(policy_simple_stage(&policy));
         assert_int_equal(policy_watches_guest(&others[i]), i == COUNT_OF(others) - 1);
+    }
+}
+
+static void a_runtime_without_saved_memory_pauses_by_default(void **state)
+{
+    Policy policy;
+
+    (void)state;
+    policy_from_json(NULL, &policy);
+    assert_false(policy_asks_to_suspend(&policy));
+    policy_rest_by_pausing(&policy);
+    assert_int_equal(due_at(&policy, SANDBOX_RUNNING, (LastActivity){ 0 }, 6 * HOUR), ACTION_PAUSE);
+    assert_int_equal(policy_simple_stage(&policy)->action, ACTION_PAUSE);
+    assert_int_equal(deadline_of(&policy, SANDBOX_PAUSED, (LastActivity){ 0 }), 0);
+}
+
+static void a_stored_policy_tells_whether_it_named_its_suspend(void **state)
+{
+    (void)state;
+    for (int is_named = 0; is_named <= 1; is_named++) {
+        Policy policy;
+        policy_of_timeout(MINUTE, ACTION_SUSPEND, &policy);
+        policy.rests_by_default = !is_named;
+        AUTO_JSON json_t *stored = policy_to_json(&policy);
+        policy_from_json(stored, &policy);
+        assert_int_equal(policy_asks_to_suspend(&policy), is_named);
     }
 }
 
@@ -198,6 +226,8 @@ int main(void)
         cmocka_unit_test(the_default_suspends_after_six_hours_and_never_deletes),
         cmocka_unit_test(a_timeout_wakes_on_access_only_if_it_suspends),
         cmocka_unit_test(other_policies_are_no_timeout),
+        cmocka_unit_test(a_runtime_without_saved_memory_pauses_by_default),
+        cmocka_unit_test(a_stored_policy_tells_whether_it_named_its_suspend),
         cmocka_unit_test(each_condition_counts_from_its_own_activity),
         cmocka_unit_test(only_stages_that_change_the_state_count),
         cmocka_unit_test(any_policy_is_stored_exactly),

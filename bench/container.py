@@ -1,0 +1,94 @@
+"""The container runtime, beside bubblewrap and the host itself."""
+
+import statistics
+import subprocess
+import time
+
+from bench.commands import ECHO, POOL, time_first_output, time_to_exit
+from bench.host import memory_in_use_mib, settle
+from bench.report import Report, Timing
+
+BWRAP = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev"]
+JOB = ["/usr/bin/python3", "-c", "print(sum(n * n % 7 for n in range(20_000_000)))"]
+SANDBOXES = 200
+
+
+def time_bwrap(timing: Timing) -> None:
+    with timing.measure():
+        process = subprocess.Popen([*BWRAP, *ECHO], stdout=subprocess.PIPE)
+        assert process.stdout
+        first = process.stdout.readline()
+    process.communicate()
+    assert (first, process.returncode) == (b"hello\n", 0)
+
+
+def _time_creates(report: Report, rounds: int, pool: int, name: str) -> float:
+    """Gives the ratio to bubblewrap."""
+    create = report.timing(f"Create to first output, {name}")
+    bwrap = report.timing(f"bwrap to first output (beside {name})")
+
+    with report.server(pool) as server:
+        for _ in range(5 * rounds):
+            settle(server, pool)
+            time_bwrap(bwrap)
+            settle(server, pool)
+            time_first_output(create, server.create).delete()
+    return create.median / bwrap.median
+
+
+def run_creates(report: Report, rounds: int) -> None:
+    report.below(
+        "Create, pool warm / bwrap", _time_creates(report, rounds, POOL, "pool warm"), 1, "x"
+    )
+    report.at_most(
+        "Create, pool empty / bwrap", _time_creates(report, rounds, 0, "pool empty"), 5, "x"
+    )
+
+
+def run_commands(report: Report, rounds: int) -> None:
+    over_http = report.timing("A command over HTTP, to its exit")
+    on_host = report.timing("The same command on the host")
+    job_inside = report.timing("A CPU-bound Python job over HTTP")
+    job_on_host = report.timing("The same job and interpreter on the host")
+
+    with report.server(0) as server, server.create() as sandbox:
+        for _ in range(5):
+            sandbox.run(ECHO).check()
+        for _ in range(30 * rounds):
+            time.sleep(0.01)
+            with on_host.measure():
+                subprocess.run(ECHO, check=True, capture_output=True)
+            time.sleep(0.01)
+            time_to_exit(over_http, sandbox)
+
+        # The host's own Python is another version, so it borrows the sandbox's files.
+        (agent,) = server.vmm_pids()
+        borrowed = ["chroot", f"/proc/{agent}/root", *JOB]
+        for _ in range(2 * rounds):
+            with job_on_host.measure():
+                expected = subprocess.run(borrowed, check=True, capture_output=True).stdout
+            with job_inside.measure():
+                result = sandbox.run(JOB)
+            assert result.check().stdout == expected
+
+    report.at_most("A command over HTTP / on the host", over_http.median / on_host.median, 2.5, "x")
+    # Neighbours in time share the host's slow and quick spells, which last seconds.
+    pairs = zip(job_inside.milliseconds, job_on_host.milliseconds, strict=True)
+    ratio = statistics.median(inside / outside for inside, outside in pairs)
+    report.at_most("A CPU-bound Python job / on the host", ratio, 1.05, "x")
+
+
+def run_idle(report: Report, _rounds: int) -> None:
+    with report.server(0) as server, server.create() as first:
+        # What all sandboxes share is in memory from here on.
+        first.run(ECHO).check()
+        settle(server, 1)
+        before = memory_in_use_mib()
+        for _ in range(SANDBOXES):
+            server.create().run(ECHO).check()
+        settle(server, 1 + SANDBOXES)
+        grown = max(now - then for now, then in zip(memory_in_use_mib(), before, strict=True))
+
+    report.at_most(
+        f"An idle sandbox's host memory, mean of {SANDBOXES}", grown / SANDBOXES, 3, "MiB"
+    )
