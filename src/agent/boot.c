@@ -5,8 +5,11 @@
 #include <fnmatch.h>
 #include <inttypes.h>
 #include <sys/mount.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+/* After sys/socket.h, which it needs. */
+#include <linux/vm_sockets.h>
 
 #include "agent/counter.h"
 #include "agent/identity.h"
@@ -15,8 +18,10 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "link/message.h"
 
 #define DEVICE_PATIENCE (20 * SECOND)
+#define VSOCK_DRIVER "/sys/bus/virtio/drivers/vmw_vsock_virtio_transport"
 
 enum { INERT = MS_NOSUID | MS_NODEV | MS_NOEXEC, KIB_PER_INODE = 8 };
 
@@ -129,36 +134,42 @@ static bool load_modules(Error **err)
     return tree_remove(AT_FDCWD, "/modules", err);
 }
 
-static bool has_serial(const char *device, const char *serial)
+static bool is_read_only(const char *device)
 {
-    AUTO_FREE char *path = xasprintf("/sys/block/%s/serial", device);
+    AUTO_FREE char *path = xasprintf("/sys/block/%s/ro", device);
     AUTO_BUFFER Buffer text = { 0 };
 
-    return file_read(AT_FDCWD, path, KIB, &text, NULL) && text_equal(buffer_text(&text), serial);
+    return file_read(AT_FDCWD, path, KIB, &text, NULL) && text_equal(buffer_text(&text), "1\n");
 }
 
-/* The path of the device whose name matches, and whose serial does if one is given. */
-static char *await_device(const char *pattern, const char *serial, Error **err)
+static bool is_writable(const char *device)
+{
+    return !is_read_only(device);
+}
+
+/* The path of a device whose name matches, and which `fits` if that is given. */
+static char *await_device(const char *pattern, bool (*fits)(const char *name), const char *purpose,
+                          Error **err)
 {
     int64_t deadline = deadline_in(DEVICE_PATIENCE);
 
     do {
         AUTO_NAMES char **names = dir_list(AT_FDCWD, "/dev", NULL);
         for (char **name = names; name && *name; name++) {
-            if (fnmatch(pattern, *name, 0) == 0 && (!serial || has_serial(*name, serial)))
+            if (fnmatch(pattern, *name, 0) == 0 && (!fits || fits(*name)))
                 return xasprintf("/dev/%s", *name);
         }
         clock_sleep(5 * MILLISECOND);
     } while (clock_monotonic() < deadline);
-    error_fill(err, ERR_TIMEOUT, "no device /dev/%s appeared for the %s", pattern,
-               serial ? serial : "link");
+    error_fill(err, ERR_TIMEOUT, "no device /dev/%s appeared for the %s", pattern, purpose);
     return NULL;
 }
 
+/* The VMMs order the two differently, and Firecracker makes up their serial numbers. */
 static bool mount_root(Error **err)
 {
-    AUTO_FREE char *template = await_device("vd?", "template", err);
-    AUTO_FREE char *disk = template ? await_device("vd?", "disk", err) : NULL;
+    AUTO_FREE char *template = await_device("vd?", is_read_only, "template", err);
+    AUTO_FREE char *disk = template ? await_device("vd?", is_writable, "disk", err) : NULL;
 
     return disk && root_open(template, disk, err) && root_attach(err);
 }
@@ -173,8 +184,36 @@ bool boot_machine(Error **err)
            identity_open(err) && network_start(err) && mount_root(err);
 }
 
+/* Loading a driver binds its devices at once. */
+static bool has_vsock(void)
+{
+    AUTO_NAMES char **names = dir_list(AT_FDCWD, VSOCK_DRIVER, NULL);
+
+    for (char **name = names; name && *name; name++) {
+        if (text_after(*name, "virtio"))
+            return true;
+    }
+    return false;
+}
+
+static int listen_on_vsock(Error **err)
+{
+    struct sockaddr_vm address = { .svm_family = AF_VSOCK,
+                                   .svm_cid = VMADDR_CID_ANY,
+                                   .svm_port = LINK_VSOCK_PORT };
+    AUTO_CLOSE int fd = socket(AF_VSOCK, SOCK_STREAM | SOCK_CLOEXEC, 0);
+
+    if (fd >= 0 && bind(fd, (struct sockaddr *)&address, sizeof address) == 0 &&
+        listen(fd, 16) == 0)
+        return fd_take(&fd);
+    error_fill_errno(err, "listen on vsock");
+    return -1;
+}
+
 int boot_open_link(Error **err)
 {
-    AUTO_FREE char *port = await_device("vport*p1", NULL, err);
+    if (has_vsock())
+        return listen_on_vsock(err);
+    AUTO_FREE char *port = await_device("vport*p1", NULL, "link", err);
     return port ? file_open(AT_FDCWD, port, O_RDWR | O_NONBLOCK, err) : -1;
 }

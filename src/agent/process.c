@@ -45,7 +45,7 @@ struct Process {
     LinkCause cause;
 
     int64_t start_time;
-    int64_t deadline;
+    int64_t deadline;      /* by unheld_clock */
     int64_t kill_deadline; /* 0 unless the tree was killed */
     bool timed_out;
     uint64_t signals_sent; /* a bit for each */
@@ -60,6 +60,24 @@ struct Process {
 static Process *table[2 * LINK_PROCESSES_MAX];
 static size_t table_len;
 static OutputBudget budget;
+static int64_t held_since; /* 0 unless they are held */
+static int64_t time_held;
+
+/* Only QEMU stops the guest's clock for a pause, so timeouts have a clock of their own. */
+static int64_t unheld_clock(void)
+{
+    return (held_since ? held_since : clock_monotonic()) - time_held;
+}
+
+void processes_note_hold(bool held)
+{
+    if (held && !held_since) {
+        held_since = clock_monotonic();
+    } else if (!held && held_since) {
+        time_held += clock_monotonic() - held_since;
+        held_since = 0;
+    }
+}
 
 void processes_set_budget(size_t bytes)
 {
@@ -125,7 +143,7 @@ Process *process_start(const LinkMessage *start, const char *obstacle)
     process->output.budget = &budget;
     process->captures[0].pipe.fd = process->captures[1].pipe.fd = -1;
     process->start_time = clock_monotonic();
-    process->deadline = timeout ? time_add(process->start_time, timeout) : NO_DEADLINE;
+    process->deadline = timeout ? time_add(unheld_clock(), timeout) : NO_DEADLINE;
 
     if (obstacle)
         process->outcome = (SpawnResult){ .refusal = LINK_REFUSAL_BUSY, .text = xstrdup(obstacle) };
@@ -212,8 +230,9 @@ static void tend_timeout(Process *process)
 {
     if (!process->alive || process->kill_deadline || process->deadline == NO_DEADLINE)
         return;
-    if (clock_monotonic() < process->deadline) {
-        loop_wake_by(process->deadline);
+    if (unheld_clock() < process->deadline) {
+        if (!held_since)
+            loop_wake_by(time_add(process->deadline, time_held));
         return;
     }
     process->timed_out = true;

@@ -12,6 +12,8 @@ void processes_set_budget(size_t bytes);
 /* Call before each wait: moves each process on, and keeps its deadlines. */
 void processes_tend(void);
 void processes_note_exit(pid_t pid, int status);
+/* Timeouts do not count the time for which the processes are held. */
+void processes_note_hold(bool held);
 void processes_unfollow(void);
 /* The next thing to tell the host, taking the followed processes in turn. It borrows from them. */
 bool processes_next_event(LinkMessage *out);

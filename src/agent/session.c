@@ -148,6 +148,7 @@ static void on_hold_or_proceed(const LinkMessage *message)
 {
     AUTO_ERROR Error *err = NULL;
 
+    processes_note_hold(message->type == LINK_HOLD);
     cgroups_freeze(message->type == LINK_HOLD, &err);
     if (message->request)
         answer_error(message->request, err);

@@ -9,6 +9,7 @@
 
 enum {
     LINK_VERSION = 1,
+    LINK_VSOCK_PORT = 1000, /* one that only root may bind */
     LINK_NONCE_SIZE = 16,
     LINK_ENTROPY_SIZE = 32,
     /* Output that the agent may hold, and so send, beyond the last acknowledged offset. */
