@@ -27,6 +27,8 @@
 
 /* Any directory will do: the new root covers it only in the jail's own mount namespace. */
 #define STAGE "/proc"
+/* Room for the saved state of 32 vCPUs. */
+#define SCRATCH_OPTIONS "mode=770,size=4m,nr_inodes=16,uid=%u,gid=%u"
 
 void jail_plan_arg(JailPlan *plan, const char *format, ...)
 {
@@ -77,12 +79,12 @@ bool jail_try_tap(Error **err)
     return tap >= 0;
 }
 
-/* A read-only mount of the source, not yet attached anywhere. */
+/* A mount of the source, not yet attached anywhere. */
 static int clone_mount(const JailBind *bind, Error **err)
 {
     struct mount_attr attributes = {
-        .attr_set = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV |
-                    (bind->executable ? 0 : MOUNT_ATTR_NOEXEC),
+        .attr_set = (bind->writable ? 0 : MOUNT_ATTR_RDONLY) | MOUNT_ATTR_NOSUID |
+                    MOUNT_ATTR_NODEV | (bind->executable ? 0 : MOUNT_ATTR_NOEXEC),
         .propagation = MS_PRIVATE,
     };
     unsigned flags = OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC;
@@ -127,6 +129,17 @@ static bool add_device(const char *path, uid_t owner, Error **err)
     return true;
 }
 
+static bool add_tun_and_scratch(uid_t uid, Error **err)
+{
+    AUTO_FREE char *options = xasprintf(SCRATCH_OPTIONS, uid, SERVICE_ID);
+
+    if (mkdir("dev/net", 0755) < 0 || mkdir("." JAIL_SCRATCH, 0755) < 0 ||
+        mount("scratch", "." JAIL_SCRATCH, "tmpfs", MS_NOSUID | MS_NODEV | MS_NOEXEC, options) < 0)
+        return error_errno(err, "make the jail's " JAIL_SCRATCH);
+    umask(0007);
+    return add_device("/dev/net/tun", uid, err);
+}
+
 static bool build_root(const JailPlan *plan, uid_t uid, Error **err)
 {
     int trees[JAIL_BINDS_MAX];
@@ -147,7 +160,8 @@ static bool build_root(const JailPlan *plan, uid_t uid, Error **err)
         if (!attach_mount(trees[i], plan->binds[i].target, err))
             return false;
     }
-    if (plan->has_kvm && !add_device("/dev/kvm", uid, err))
+    if ((plan->has_kvm && !add_device("/dev/kvm", uid, err)) ||
+        (plan->opens_by_path && !add_tun_and_scratch(uid, err)))
         return false;
     if (syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 || chdir("/") < 0 ||
         mount(NULL, "/", NULL, MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID | MS_NOEXEC, NULL) < 0)
@@ -170,12 +184,15 @@ static bool pick_uid(uid_t *uid, Error **err)
 
 static bool arrange_fds(const JailPlan *plan, int null, int tap, Error **err)
 {
-    int wanted[JAIL_FIRST_FD + SOCKET_FDS_MAX + 1] = { null, plan->log, plan->log };
+    int wanted[JAIL_FIRST_FD + SOCKET_FDS_MAX + 1] = { null,
+                                                       plan->output ? plan->output : plan->log,
+                                                       plan->log };
     int count = JAIL_FIRST_FD;
 
     for (size_t i = 0; i < plan->fds.count; i++)
         wanted[count++] = plan->fds.fds[i];
-    wanted[count++] = tap;
+    if (!plan->opens_by_path)
+        wanted[count++] = tap;
     for (int i = 0; i < count; i++)
         wanted[i] = fcntl(wanted[i], F_DUPFD, count);
     for (int i = 0; i < count; i++) {
@@ -195,13 +212,20 @@ static bool drop_privileges(uid_t uid, Error **err)
 
     for (int capability = 0; prctl(PR_CAPBSET_DROP, capability) == 0; capability++)
         continue;
-    /* The group reads the memory file, which is all of the server's that a jail can name. */
+    /* The group opens the files that are bound in, which are all that a jail can name. */
     if ((setrlimit(RLIMIT_CORE, &no_dump) < 0 && setrlimit(RLIMIT_CORE, &none) < 0) ||
         (setrlimit(RLIMIT_FSIZE, &largest_disk) < 0 && errno != EPERM) || setgroups(0, NULL) < 0 ||
         setresgid(SERVICE_ID, SERVICE_ID, SERVICE_ID) < 0 || setresuid(uid, uid, uid) < 0 ||
         prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
         return error_errno(err, "become uid %u", uid);
     return true;
+}
+
+/* Each fails only where the limit is lower already. */
+static void pin_rlimits(void)
+{
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 1024, 1024 });
+    setrlimit(RLIMIT_STACK, &(struct rlimit){ 8 * MIB, 8 * MIB });
 }
 
 static void reset_signals(void)
@@ -231,6 +255,8 @@ static bool enter(const JailPlan *plan, Error **err)
     /* When the host runs out of memory, a VM goes before the server does. */
     file_put(AT_FDCWD, "/proc/self/oom_score_adj", "500", NULL);
     reset_signals();
+    if (plan->usual_rlimits)
+        pin_rlimits();
 
     int null = file_open(AT_FDCWD, "/dev/null", O_RDONLY, err);
     int tap = null < 0 ? -1 : open_tap(err);

@@ -137,17 +137,25 @@ bool launcher_end(Launcher *launcher, Id jail, Error **err)
     }
 }
 
-bool launcher_open_memory(Launcher *launcher, Id jail, int *mem, int *pagemap, Error **err)
+bool launcher_open_memory(Launcher *launcher, Id jail, FdList *out, Error **err)
 {
     LaunchRequest request = { .type = LAUNCH_OPEN_MEMORY, .jail = jail };
     LaunchReply reply;
-    int fds[2];
 
-    if (!ask(launcher, &request, NULL, &reply, fds, COUNT_OF(fds), err))
+    if (!ask(launcher, &request, NULL, &reply, out->fds, PROC_FD_COUNT, err))
         return false;
-    *mem = fds[0];
-    *pagemap = fds[1];
+    out->count = PROC_FD_COUNT;
     return true;
+}
+
+int launcher_open_scratch(Launcher *launcher, Id jail, Error **err)
+{
+    LaunchRequest request = { .type = LAUNCH_OPEN_SCRATCH, .jail = jail };
+    LaunchReply reply;
+    int dir = -1;
+
+    ask(launcher, &request, NULL, &reply, &dir, 1, err);
+    return dir;
 }
 
 bool launcher_limit_cpu(Launcher *launcher, Id jail, uint32_t vcpus, Error **err)

@@ -28,7 +28,7 @@ typedef struct {
     uint32_t restores; /* waits for a snapshot's state, instead of booting a kernel */
 } VmSpec;
 
-/* The order of the descriptors that start a VM. */
+/* The order of the descriptors that start QEMU. */
 enum {
     VM_FD_LOG,
     VM_FD_CONTROL, /* listening */
@@ -41,6 +41,8 @@ enum {
     VM_FD_MEMORY = VM_FD_KERNEL,
     VM_FD_RESTORE_COUNT,
 };
+
+enum { PROC_FD_MEM, PROC_FD_PAGEMAP, PROC_FD_MAPS, PROC_FD_SMAPS, PROC_FD_COUNT };
 
 typedef struct {
     int64_t memory_current;
@@ -83,8 +85,11 @@ int launcher_start_vm(Launcher *launcher, Id jail, const VmSpec *spec, const FdL
 int launcher_find(Launcher *launcher, Id jail, Error **err);
 /* Kills the jail's process, waits for it and removes its cgroups. An unknown jail is fine. */
 bool launcher_end(Launcher *launcher, Id jail, Error **err);
-/* The VMM's /proc/PID/mem and /proc/PID/pagemap. */
-bool launcher_open_memory(Launcher *launcher, Id jail, int *mem, int *pagemap, Error **err);
+/* The VMM's files under /proc/PID, in the order of PROC_FD_*. */
+bool launcher_open_memory(Launcher *launcher, Id jail, FdList *out, Error **err);
+/* The one directory that the VMM can write, so nothing in it can be trusted; or -1, with
+ * ERR_NOT_READY while the jail is being built. */
+int launcher_open_scratch(Launcher *launcher, Id jail, Error **err);
 /* Sets the CPU time that the jail may use, as for a VM with that many vCPUs. */
 bool launcher_limit_cpu(Launcher *launcher, Id jail, uint32_t vcpus, Error **err);
 bool launcher_usage(Launcher *launcher, Id jail, JailUsage *out, Error **err);

@@ -7,6 +7,7 @@ launcher_dep = declare_dependency(
     'cgroup.c',
     'cgroup_home.c',
     'cgroup_usage.c',
+    'firecracker_jail.c',
     'jail.c',
     'launcher.c',
     'qemu_install.c',

@@ -1,5 +1,7 @@
 #include "launcher/qemu_jail.h"
 
+#include <sys/stat.h>
+
 enum { CONTROL_FD = JAIL_FIRST_FD, LINK_FD, TEMPLATE_FD, DISK_FD, TAP_FD };
 enum { TRANSLATION_CACHE_MIB = 128, VMM_OVERHEAD_MIB = 192, IO_THREADS_MAX = 16 };
 
@@ -16,13 +18,25 @@ enum { TRANSLATION_CACHE_MIB = 128, VMM_OVERHEAD_MIB = 192, IO_THREADS_MAX = 16 
         jail_plan_arg(plan, __VA_ARGS__);                                                          \
     } while (0)
 
+bool qemu_jail_accepts(const VmSpec *spec, const FdList *fds)
+{
+    /* A directory would be a way out of the jail's root. */
+    for (size_t i = 0; i < fds->count; i++) {
+        struct stat status;
+        if (fstat(fds->fds[i], &status) < 0 ||
+            !(S_ISREG(status.st_mode) || S_ISSOCK(status.st_mode)))
+            return false;
+    }
+    return fds->count == (spec->restores ? VM_FD_RESTORE_COUNT : VM_FD_BOOT_COUNT);
+}
+
 CgroupLimits qemu_jail_limits(const VmSpec *spec)
 {
     int64_t page_tables_mib = spec->memory_mib / 64;
     return (CgroupLimits){
         .memory_bytes =
             (spec->memory_mib + page_tables_mib + TRANSLATION_CACHE_MIB + VMM_OVERHEAD_MIB) * MIB,
-        .cpu_percent = spec->vcpus * 100LL + 50, /* half a core for the devices */
+        .cpu_percent = vm_cpu_percent(spec->vcpus),
         .pids = spec->vcpus + IO_THREADS_MAX + 16,
     };
 }
@@ -69,7 +83,9 @@ static void add_devices(JailPlan *plan)
            "driver=file,node-name=" QEMU_DISK_NODE
            ",filename=/dev/fdset/2,locking=off,discard=unmap,drop-cache=off");
     /* A full host disk holds the guest, instead of failing its writes. */
-    OPTION(plan, "-device", "virtio-blk-device,drive=" QEMU_DISK_NODE ",serial=disk,werror=enospc");
+    OPTION(plan, "-device",
+           "virtio-blk-device,id=" QEMU_DISK_DEVICE ",drive=" QEMU_DISK_NODE
+           ",serial=disk,werror=enospc");
 
     OPTION(plan, "-chardev", "socket,id=link,fd=%d,server=on,wait=off", LINK_FD);
     OPTION(plan, "-device", "virtio-serial-device,max_ports=2");

@@ -17,6 +17,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "launcher/cgroup.h"
+#include "launcher/firecracker_jail.h"
 #include "launcher/jail.h"
 #include "launcher/protocol.h"
 #include "launcher/qemu_jail.h"
@@ -31,7 +32,7 @@ typedef struct {
     int jails_dir;
     const LauncherConfig *config;
     Cgroup home;
-    Buffer filter;
+    Buffer filters[ENGINE_KIND_COUNT];
 } Root;
 
 typedef struct {
@@ -48,20 +49,12 @@ static bool give(Exchange *exchange, int fd)
     return fd >= 0;
 }
 
-static bool check_spec(const VmSpec *spec, const FdList *fds, Error **err)
+static bool check_spec(const Vmm *vmm, const VmSpec *spec, const FdList *fds, Error **err)
 {
     if (spec->accelerator > ACCELERATOR_KVM || spec->vcpus < 1 || spec->vcpus > VCPUS_MAX ||
         spec->memory_mib < MEMORY_MIB_MIN || spec->memory_mib > MEMORY_MIB_MAX ||
-        fds->count != (spec->restores ? VM_FD_RESTORE_COUNT : VM_FD_BOOT_COUNT))
+        !(vmm->kind == ENGINE_QEMU ? qemu_jail_accepts : firecracker_jail_accepts)(spec, fds))
         return error_set(err, ERR_INTERNAL, "the launcher refuses this VM's description");
-
-    /* A directory would be a way out of the jail's root. */
-    for (size_t i = 0; i < fds->count; i++) {
-        struct stat status;
-        if (fstat(fds->fds[i], &status) < 0 ||
-            !(S_ISREG(status.st_mode) || S_ISSOCK(status.st_mode)))
-            return error_set(err, ERR_INTERNAL, "a jail takes only files and sockets");
-    }
     return true;
 }
 
@@ -71,18 +64,23 @@ static bool start_vm(Root *root, Exchange *exchange, Error **err)
     if (!root->config || request->spec.vmm >= root->config->vmms->count)
         return error_set(err, ERR_INTERNAL, "the launcher has no such VMM");
     const Vmm *vmm = &root->config->vmms->items[request->spec.vmm];
-    if (!check_spec(&request->spec, &exchange->received, err))
+    if (!check_spec(vmm, &request->spec, &exchange->received, err))
         return false;
 
     /* The record comes first, so that nothing exists that a later launcher cannot find. */
     AUTO_CGROUP Cgroup cgroup = cgroup_child(&root->home, request->jail);
-    CgroupLimits limits = qemu_jail_limits(&request->spec);
+    CgroupLimits limits =
+        (vmm->kind == ENGINE_QEMU ? qemu_jail_limits : firecracker_jail_limits)(&request->spec);
     if (!cgroup_record_write(root->jails_dir, request->jail, &cgroup, err) ||
         !cgroup_create(&cgroup, &limits, err))
         return false;
 
-    AUTO_JAIL_PLAN JailPlan plan = { .cgroup = &cgroup, .filter = buffer_bytes(&root->filter) };
-    qemu_jail_plan(&plan, &vmm->qemu, &request->spec, &exchange->received);
+    AUTO_JAIL_PLAN JailPlan plan = { .cgroup = &cgroup,
+                                     .filter = buffer_bytes(&root->filters[vmm->kind]) };
+    if (vmm->kind == ENGINE_QEMU)
+        qemu_jail_plan(&plan, &vmm->qemu, &request->spec, &exchange->received);
+    else
+        firecracker_jail_plan(&plan, vmm->firecracker, &request->spec, &exchange->received);
     return give(exchange, jail_start(&plan, err));
 }
 
@@ -154,23 +152,41 @@ static int open_proc(Root *root, Id jail, Error **err)
     return fd_take(&proc);
 }
 
+/* Until it has executed the VMM, the process is a copy of this one, with the host's root. */
+static int open_vmm_proc(Root *root, Id jail, Error **err)
+{
+    AUTO_CLOSE int proc = open_proc(root, jail, err);
+    struct stat owner;
+
+    if (proc >= 0 && (fstatat(proc, "mem", &owner, 0) < 0 || owner.st_uid <= SERVICE_ID)) {
+        error_fill(err, ERR_NOT_READY, "the jail has not dropped its privileges");
+        return -1;
+    }
+    return fd_take(&proc);
+}
+
 static bool open_memory(Root *root, Exchange *exchange, Error **err)
 {
-    AUTO_CLOSE int proc = open_proc(root, exchange->request.jail, err);
-    struct stat owner;
+    AUTO_CLOSE int proc = open_vmm_proc(root, exchange->request.jail, err);
 
     if (proc < 0)
         return false;
-    /* Until it has executed the VMM, the process is a copy of this one. */
-    if (fstatat(proc, "mem", &owner, 0) < 0 || owner.st_uid <= SERVICE_ID)
-        return error_set(err, ERR_INTERNAL, "the jail has not dropped its privileges");
-
     /* A pagemap that was opened with this capability shows physical addresses. */
     set_effective_sys_admin(false);
     bool opened = give(exchange, file_open(proc, "mem", O_RDWR, err)) &&
-                  give(exchange, file_open(proc, "pagemap", O_RDONLY, err));
+                  give(exchange, file_open(proc, "pagemap", O_RDONLY, err)) &&
+                  give(exchange, file_open(proc, "maps", O_RDONLY, err)) &&
+                  give(exchange, file_open(proc, "smaps", O_RDONLY, err));
     set_effective_sys_admin(true);
     return opened;
+}
+
+/* It is a mount point in a root that the VMM can neither write nor change. */
+static bool open_scratch(Root *root, Exchange *exchange, Error **err)
+{
+    AUTO_CLOSE int proc = open_vmm_proc(root, exchange->request.jail, err);
+    return proc >= 0 && give(exchange, file_open(proc, "root" JAIL_SCRATCH,
+                                                 O_PATH | O_DIRECTORY | O_NOFOLLOW, err));
 }
 
 static void read_tap_counters(int proc, JailUsage *usage)
@@ -194,11 +210,11 @@ static void read_tap_counters(int proc, JailUsage *usage)
 
 static bool limit_cpu(Root *root, Exchange *exchange, Error **err)
 {
-    VmSpec spec = { .vcpus = MIN_OF(exchange->request.spec.vcpus, VCPUS_MAX) };
+    uint32_t vcpus = MIN_OF(exchange->request.spec.vcpus, VCPUS_MAX);
     AUTO_CGROUP Cgroup cgroup = { 0 };
 
     return cgroup_record_read(root->jails_dir, exchange->request.jail, &cgroup, err) &&
-           cgroup_limit_cpu(&cgroup, qemu_jail_limits(&spec).cpu_percent, err);
+           cgroup_limit_cpu(&cgroup, vm_cpu_percent(vcpus), err);
 }
 
 static bool usage(Root *root, Exchange *exchange, Error **err)
@@ -235,6 +251,7 @@ static const struct {
     [LAUNCH_KILL] = { kill_jail, true },
     [LAUNCH_REMOVE] = { remove_jail, true },
     [LAUNCH_OPEN_MEMORY] = { open_memory, true },
+    [LAUNCH_OPEN_SCRATCH] = { open_scratch, true },
     [LAUNCH_LIMIT_CPU] = { limit_cpu, true },
     [LAUNCH_USAGE] = { usage, true },
     [LAUNCH_HOST_MEMORY] = { host_memory, false },
@@ -315,7 +332,9 @@ static bool prepare(Root *root, Error **err)
     if (fchmod(root->jails_dir, 0755) < 0)
         return error_errno(err, "set the mode of " JAILS_DIR);
     return !root->config ||
-           (cgroup_find_home(&root->home, err) && syscall_filter_for_vmm(&root->filter, err));
+           (cgroup_find_home(&root->home, err) &&
+            syscall_filter_for_qemu(&root->filters[ENGINE_QEMU], err) &&
+            syscall_filter_for_firecracker(&root->filters[ENGINE_FIRECRACKER], err));
 }
 
 _Noreturn void launcher_serve(int socket, int state_dir, const LauncherConfig *config)

@@ -3,7 +3,9 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
-/* The BPF program of the VMM's allow-list. Other system calls fail with ENOSYS. */
-bool syscall_filter_for_vmm(Buffer *program, Error **err);
+/* The BPF program of a VMM's allow-list. Other system calls fail with ENOSYS. */
+bool syscall_filter_for_qemu(Buffer *program, Error **err);
+/* Firecracker adds narrower filters of its own, one for each thread. */
+bool syscall_filter_for_firecracker(Buffer *program, Error **err);
 /* Keeps this process and its children from typing into a terminal, which may be root's. */
 bool syscall_filter_guard_terminal(Error **err);

@@ -9,13 +9,12 @@ static bool put_pages(Machine *machine, const Snapshot *snapshot, int base, Erro
 {
     Runtime *runtime = machine->runtime;
     MemoryRange memory = { .size = (uint64_t)(machine->hardware.memory_mib * MIB) };
-    AUTO_CLOSE int mem = -1;
-    AUTO_CLOSE int pagemap = -1;
+    AUTO_FD_LIST FdList proc = { 0 };
 
     if (!machine->ops->locate_memory(machine, &memory.start, err) ||
-        !launcher_open_memory(runtime->config.launcher, machine->id, &mem, &pagemap, err))
+        !launcher_open_memory(runtime->config.launcher, machine->id, &proc, err))
         return false;
-    memory.fd = mem;
+    memory.fd = proc.fds[PROC_FD_MEM];
     return snapshot_apply_pages(runtime, snapshot, memory, base, err);
 }
 

@@ -50,16 +50,15 @@ static bool save_pages(Machine *machine, const BlockIndex *disk, Snapshot *out, 
 {
     Runtime *runtime = machine->runtime;
     MemoryRange memory = { .size = (uint64_t)(machine->hardware.memory_mib * MIB) };
-    AUTO_CLOSE int mem = -1;
-    AUTO_CLOSE int pagemap = -1;
+    AUTO_FD_LIST FdList proc = { 0 };
     AUTO_CLOSE int fd = create_part(runtime, out->id, SNAPSHOT_PAGES, err);
     SavedPages saved;
 
     if (fd < 0 || !machine->ops->locate_memory(machine, &memory.start, err) ||
-        !launcher_open_memory(runtime->config.launcher, machine->id, &mem, &pagemap, err))
+        !launcher_open_memory(runtime->config.launcher, machine->id, &proc, err))
         return false;
-    memory.fd = mem;
-    if (!pages_save(memory, pagemap, disk, fd, &saved, err))
+    memory.fd = proc.fds[PROC_FD_MEM];
+    if (!pages_save(memory, proc.fds[PROC_FD_PAGEMAP], disk, fd, &saved, err))
         return false;
     out->pages_checksum = xstrdup(saved.checksum.text);
     out->private_bytes = saved.nonzero_bytes;

@@ -7,6 +7,7 @@
 #include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -15,12 +16,12 @@
 
 /* The errno of one call, made by a child under the filter. Its arguments are invalid, so a call
  * that gets through does nothing. */
-static int errno_under_filter(long call, long first, long second)
+static int errno_under(bool (*make)(Buffer *, Error **), long call, long first, long second)
 {
     AUTO_BUFFER Buffer program = { 0 };
     int status;
 
-    assert_true(syscall_filter_for_vmm(&program, NULL));
+    assert_true(make(&program, NULL));
     struct sock_fprog filter = { program.len / sizeof(struct sock_filter),
                                  (struct sock_filter *)program.data };
     pid_t child = fork();
@@ -35,6 +36,16 @@ static int errno_under_filter(long call, long first, long second)
     return WEXITSTATUS(status);
 }
 
+static int errno_under_filter(long call, long first, long second)
+{
+    return errno_under(syscall_filter_for_qemu, call, first, second);
+}
+
+static int errno_for_firecracker(long call, long first, long second)
+{
+    return errno_under(syscall_filter_for_firecracker, call, first, second);
+}
+
 static void what_leads_out_of_the_jail_does_not_exist(void **state)
 {
     static const long calls[] = { SYS_socket, SYS_connect,        SYS_mount,   SYS_unshare,
@@ -43,8 +54,22 @@ static void what_leads_out_of_the_jail_does_not_exist(void **state)
                                   SYS_linkat, SYS_userfaultfd,    SYS_fchownat };
 
     (void)state;
-    for (size_t i = 0; i < COUNT_OF(calls); i++)
+    for (size_t i = 0; i < COUNT_OF(calls); i++) {
         assert_int_equal(errno_under_filter(calls[i], -1, 0), ENOSYS);
+        assert_int_equal(errno_for_firecracker(calls[i], -1, 0), ENOSYS);
+    }
+}
+
+static void firecracker_gets_unix_sockets_and_its_own_filters(void **state)
+{
+    (void)state;
+    assert_int_equal(errno_for_firecracker(SYS_socket, AF_UNIX, -1), EINVAL);
+    assert_int_equal(errno_for_firecracker(SYS_socket, AF_INET, -1), ENOSYS);
+    assert_int_equal(errno_for_firecracker(SYS_socket, AF_VSOCK, -1), ENOSYS);
+    assert_int_equal(errno_for_firecracker(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0), EFAULT);
+    assert_int_equal(errno_for_firecracker(SYS_clone, CLONE_SIGHAND | SIGCHLD, 0), ENOSYS);
+    assert_int_equal(errno_for_firecracker(SYS_symlink, 0, 0), ENOSYS);
+    assert_int_equal(errno_for_firecracker(SYS_fallocate, -1, 0), ENOSYS);
 }
 
 static void clone_makes_only_threads(void **state)
@@ -91,6 +116,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(what_leads_out_of_the_jail_does_not_exist),
+        cmocka_unit_test(firecracker_gets_unix_sockets_and_its_own_filters),
         cmocka_unit_test(clone_makes_only_threads),
         cmocka_unit_test(ioctls_go_by_their_number),
         cmocka_unit_test(no_space_is_taken_past_the_end_of_a_file),
