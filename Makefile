@@ -3,7 +3,7 @@
 # A root process must leave no files in the checkout.
 PYTHON := .venv/bin/python -B
 
-.PHONY: build run test test-unit test-e2e bench lint format clean
+.PHONY: build run test test-unit test-e2e test-kvm bench lint format clean
 .NOTPARALLEL:
 
 build:
@@ -28,6 +28,14 @@ test-e2e:
 	@scripts/build
 	@scripts/as-root build/berth init
 	@scripts/as-root $(PYTHON) -m pytest $(PYTEST_ARGS)
+
+test-kvm:
+	@scripts/setup build run python
+	@scripts/build
+	@scripts/as-root build/berth init
+	@scripts/as-root $(PYTHON) -m tests.kvm $(if $(FIRECRACKER),--firecracker '$(FIRECRACKER)') \
+		--runtimes '$(RUNTIMES)' $(if $(JOBS),--jobs '$(JOBS)') $(if $(RESUME),--resume) \
+		$(KVM_ARGS) -- $(PYTEST_ARGS)
 
 bench:
 	@scripts/setup build run bench python
