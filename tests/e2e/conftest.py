@@ -1,4 +1,4 @@
-"""Fixtures for tests that drive the real binary and real VMs."""
+"""Fixtures for tests that drive the real binary and real sandboxes."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
@@ -6,24 +6,18 @@ from collections.abc import Callable, Iterator, Sequence
 import pytest
 
 pytest.register_assert_rewrite("harness")
+pytest_plugins = ["runtime_plugin"]
 
-from harness import Client, Sandbox, Server, berth_binary, isolate  # noqa: E402
+from harness import Client, Sandbox, Server  # noqa: E402
 
 LOG_TAIL = 8000
 servers_of_test = pytest.StashKey[list[Server]]()
 
 
-@pytest.fixture(scope="session", autouse=True)
-def _isolated() -> None:
-    if not berth_binary().exists():
-        pytest.exit(f"{berth_binary()} is missing: run `make build`", 1)
-    isolate()
-
-
 @pytest.fixture(scope="session")
 def server() -> Iterator[Server]:
     """The shared server, with default settings. Do not stop it, and delete what you create."""
-    with Server() as shared:
+    with Server(cold=True) as shared:
         yield shared
 
 

@@ -2,12 +2,14 @@
 
 from harness.client import Client, Json, Response, new_key
 from harness.isolation import isolate
+from harness.runtimes import NO_RUNTIME_CHOSEN, can, runtime
 from harness.sandbox import Command, Sandbox
 from harness.server import Server, berth_binary, cache_dir, clean_environment, run_berth
 from harness.stream import Event, EventStream, Result
-from harness.wait import TIMEOUT, wait_until
+from harness.wait import TIMEOUT, scaled, scaled_duration, wait_until
 
 __all__ = [
+    "NO_RUNTIME_CHOSEN",
     "TIMEOUT",
     "Client",
     "Command",
@@ -20,9 +22,13 @@ __all__ = [
     "Server",
     "berth_binary",
     "cache_dir",
+    "can",
     "clean_environment",
     "isolate",
     "new_key",
     "run_berth",
+    "runtime",
+    "scaled",
+    "scaled_duration",
     "wait_until",
 ]

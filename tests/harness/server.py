@@ -11,13 +11,15 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from harness import host
+from harness import host, runtimes, shapes
 from harness.client import Client, Json, new_key
 from harness.isolation import isolate
 from harness.sandbox import Sandbox
-from harness.wait import TIMEOUT, wait_until
+from harness.wait import SLOWDOWN, TIMEOUT, scaled, wait_until
 
 REPOSITORY = Path(__file__).resolve().parents[2]
+# With no memory to spare, a server is ready without having booted a shape.
+NO_BOOT = ("--pool", "0", "--memory-reserve-mib", str(1 << 24))
 
 
 def berth_binary() -> Path:
@@ -37,7 +39,9 @@ def clean_environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
         if not name.startswith(("SPACE_", "BERTH_", "E2B_", "SUDO_"))
         and not name.lower().endswith("_proxy")
     }
-    return {**kept, "BERTH_CACHE_DIR": str(cache_dir()), **(extra or {})}
+    if SLOWDOWN > 1:
+        kept["BERTH_KVM_PROBE_TIME"] = f"{min(scaled(60), 3600):.0f}s"
+    return {**kept, "BERTH_CACHE_DIR": str(cache_dir()), **runtimes.variables(), **(extra or {})}
 
 
 def run_berth(
@@ -60,7 +64,12 @@ class Server:
 
     `wrapper` is a command line that ends by executing its further arguments. `flags`, `env` and
     `wrapper` may be changed between two starts.
+
+    While there is a `shelf`, a new server gets its default shape from there if it can. A `cold`
+    one never does, so that its first start is exactly a user's.
     """
+
+    shelf: shapes.Shelf | None = None
 
     def __init__(
         self,
@@ -68,8 +77,10 @@ class Server:
         env: Mapping[str, str] | None = None,
         wrapper: Sequence[str] = (),
         state_dir: Path | None = None,
+        cold: bool = False,
     ) -> None:
         isolate()
+        self.cold = cold
         self.flags = list(flags)
         self.env = dict(env or {})
         self.wrapper = list(wrapper)
@@ -96,10 +107,23 @@ class Server:
     def start(self) -> "Server":
         """Returns once the server is ready. A later start takes the same port."""
         assert not self.is_running, "the server is running already"
+        is_new = not self.wrapper and not (self.state_dir / "state.json").exists()
+        shape = shapes.wanted_by(self.flags, list(self.env)) if is_new else None
+        if self.shelf and shape and self.shelf.has(shape) and not self.cold:
+            self._launch(NO_BOOT)
+            self.stop()
+            self._log_path.unlink()
+            self.shelf.give_to(self.state_dir, shape)
+        self._launch(self.flags)
+        if self.shelf and shape and not self.shelf.has(shape):
+            self.shelf.take_from(self.state_dir, shape)
+        return self
+
+    def _launch(self, flags: Sequence[str]) -> None:
         serve = ["serve", "--state-dir", str(self.state_dir), "--listen", self._listen]
         with self._log_path.open("ab") as log:
             self.process = subprocess.Popen(
-                [*self.wrapper, berth_binary(), *serve, *self.flags],
+                [*self.wrapper, berth_binary(), *serve, *flags],
                 env=clean_environment(self.env),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -110,7 +134,6 @@ class Server:
         self.api = Client(self.variables["SPACE_API_URL"], self.variables["SPACE_API_TOKEN"])
         self.data_plane = Client(self.variables["SPACE_DATA_PLANE_URL"])
         self._listen = f"127.0.0.1:{self.api.address[1]}"
-        return self
 
     def stop(self, number: int = signal.SIGTERM) -> int:
         """Signals the server and returns its exit status. The sandboxes stay."""
@@ -143,7 +166,7 @@ class Server:
             self._final_log = self.log
         assert not outcome or outcome.returncode == 0, f"destroy failed: {outcome.stderr}"
         with contextlib.suppress(TimeoutError):
-            wait_until(lambda: not host.leaks(self.state_dir, jails), "the clean-up", 10)
+            wait_until(lambda: not host.leaks(self.state_dir, jails), "the clean-up", scaled(10))
         left = host.leaks(self.state_dir, jails)
         assert not left, f"destroy left {left}"
         shutil.rmtree(self.scratch)
@@ -216,7 +239,7 @@ class Server:
     def assert_no_leftovers(self, shapes: int = 1, pooled: int = 0) -> None:
         """Gives the clean-up that follows a deletion some time."""
         with contextlib.suppress(TimeoutError):
-            wait_until(lambda: not self.leftovers(shapes, pooled), "the clean-up", 30)
+            wait_until(lambda: not self.leftovers(shapes, pooled), "the clean-up", scaled(30))
         left = self.leftovers(shapes, pooled)
         assert not left, f"the server still holds {left}"
 

@@ -1,0 +1,93 @@
+"""Runs the suite on one runtime. Tests differ only by the capabilities that its server declares."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+from harness import Server, berth_binary, can, isolate, runtime, runtimes, scaled
+from harness.server import NO_BOOT
+from harness.shapes import Shelf
+
+MARKERS = (
+    "needs(*capabilities): runs only on a runtime that declares all of these",
+    "lacks(*capabilities): runs only on a runtime that declares none of these",
+    "runtime_independent: gives the same whichever runtime is under test",
+)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption(
+        "--runtime", choices=runtimes.NAMES, default="qemu", help="the runtime under test"
+    )
+    parser.addoption(
+        "--omit-independent",
+        action="store_true",
+        help="leave out the tests that do not depend on the runtime, for a second pass",
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    for marker in MARKERS:
+        config.addinivalue_line("markers", marker)
+    runtimes.choose(config.getoption("runtime"))
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    for item in items:
+        own = item.get_closest_marker("timeout")
+        seconds = float(own.args[0] if own else config.getini("timeout"))
+        item.add_marker(pytest.mark.timeout(scaled(seconds)), append=False)
+    if config.getoption("omit_independent"):
+        omitted = [item for item in items if item.get_closest_marker("runtime_independent")]
+        config.hook.pytest_deselected(items=omitted)
+        items[:] = [item for item in items if item not in omitted]
+
+
+def ask_a_server() -> None:
+    if not berth_binary().exists():
+        raise runtimes.Unusable(f"{berth_binary()} is missing: run `make build`")
+    isolate()
+    with Server(*NO_BOOT) as server:
+        reply = server.api.get("/v1/runtimes")
+        if reply.status == 404:  # until the route exists
+            entry = {"name": "qemu", "engine": "QEMU", "accelerator": "tcg", "resolves_to": "qemu"}
+            declared = {"capabilities": runtimes.CAPABILITIES, "available": True, "default": True}
+            runtimes.learn([entry | declared])
+        else:
+            runtimes.learn(reply.expect(200)["data"])
+
+
+def skip_unless_it_fits(item: pytest.Item) -> None:
+    for name, is_wanted in (("needs", True), ("lacks", False)):
+        for capability in (each for marker in item.iter_markers(name) for each in marker.args):
+            if can(capability) != is_wanted:
+                verb = "lacks" if is_wanted else "has"
+                item.add_marker(pytest.mark.skip(f"{runtime().name} {verb} {capability}"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtestloop(session: pytest.Session) -> Iterator[None]:
+    if session.config.getoption("collectonly") or not session.items:
+        return (yield)
+    try:
+        ask_a_server()
+        for item in session.items:
+            skip_unless_it_fits(item)
+    except (runtimes.Unusable, AssertionError, PermissionError, ValueError) as error:
+        pytest.exit(str(error), pytest.ExitCode.TESTS_FAILED)
+    if reporter := session.config.pluginmanager.get_plugin("terminalreporter"):
+        found = runtime()
+        declared = ", ".join(sorted(found.capabilities)) or "nothing"
+        reporter.write_line(f"{found.name}: {found.engine}, {found.accelerator}; can {declared}")
+    with tempfile.TemporaryDirectory(prefix="berth-test-") as directory:
+        Server.shelf = Shelf(Path(directory))
+        return (yield)
+
+
+def pytest_sessionfinish(session: pytest.Session, exitstatus: int) -> None:
+    """Skipping everything is no success."""
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if not exitstatus and reporter and "skipped" in reporter.stats:
+        session.exitstatus = 0 if "passed" in reporter.stats else pytest.ExitCode.NO_TESTS_COLLECTED
