@@ -18,6 +18,7 @@ static bool find_qemu(Vmm *vmm, Error **err)
     vmm->kind = ENGINE_QEMU;
     vmm->major = vmm->qemu.major;
     vmm->minor = vmm->qemu.minor;
+    vmm->patch = vmm->qemu.patch;
     vmm->is_current = true;
     return true;
 }

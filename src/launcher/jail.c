@@ -85,6 +85,8 @@ static int clone_mount(const JailBind *bind, Error **err)
     struct mount_attr attributes = {
         .attr_set = (bind->writable ? 0 : MOUNT_ATTR_RDONLY) | MOUNT_ATTR_NOSUID |
                     MOUNT_ATTR_NODEV | (bind->executable ? 0 : MOUNT_ATTR_NOEXEC),
+        /* The kept VMMs lie in the state directory, whose mount may forbid execution. */
+        .attr_clr = bind->executable ? MOUNT_ATTR_NOEXEC : 0,
         .propagation = MS_PRIVATE,
     };
     unsigned flags = OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC;

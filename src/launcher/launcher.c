@@ -187,6 +187,13 @@ bool launcher_host_memory(Launcher *launcher, HostMemory *out, Error **err)
     return true;
 }
 
+bool launcher_remove_vmm(Launcher *launcher, uint32_t vmm, Error **err)
+{
+    LaunchRequest request = { .type = LAUNCH_REMOVE_VMM, .spec.vmm = vmm };
+    LaunchReply reply;
+    return ask(launcher, &request, NULL, &reply, NULL, 0, err);
+}
+
 bool launcher_balance_volume(Launcher *launcher, Error **err)
 {
     LaunchRequest request = { .type = LAUNCH_BALANCE_VOLUME };

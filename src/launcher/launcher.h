@@ -94,6 +94,8 @@ int launcher_open_scratch(Launcher *launcher, Id jail, Error **err);
 bool launcher_limit_cpu(Launcher *launcher, Id jail, uint32_t vcpus, Error **err);
 bool launcher_usage(Launcher *launcher, Id jail, JailUsage *out, Error **err);
 bool launcher_host_memory(Launcher *launcher, HostMemory *out, Error **err);
+/* Deletes the kept files of a VMM that is not current, by its place in the list. */
+bool launcher_remove_vmm(Launcher *launcher, uint32_t vmm, Error **err);
 /* volume_balance, as root. */
 bool launcher_balance_volume(Launcher *launcher, Error **err);
 

@@ -11,9 +11,6 @@
 /* Older ones need write access to the memory file that all sandboxes of a shape share. */
 enum { LEAST_MAJOR = 8, LEAST_MINOR = 2 };
 
-/* Where distributions keep the parts that QEMU loads on demand; some put the emulator there. */
-#define MODULE_DIR "/usr/lib/x86_64-linux-gnu/qemu"
-
 static bool ask(const char *const argv[], Buffer *answer, Error **err)
 {
     buffer_reserve(answer, 0);
@@ -30,7 +27,8 @@ static bool find_version(QemuInstall *qemu, Error **err)
     if (!number)
         return error_set(err, ERR_PRECONDITION, "%s does not tell its version", qemu->binary);
     qemu->major = (int)strtol(number + strlen("version "), &number, 10);
-    qemu->minor = *number == '.' ? (int)strtol(number + 1, NULL, 10) : 0;
+    qemu->minor = *number == '.' ? (int)strtol(number + 1, &number, 10) : 0;
+    qemu->patch = *number == '.' ? (int)strtol(number + 1, NULL, 10) : 0;
     if (qemu->major < LEAST_MAJOR || (qemu->major == LEAST_MAJOR && qemu->minor < LEAST_MINOR))
         return error_set(err, ERR_PRECONDITION, "QEMU %d.%d is too old: Berth needs %d.%d or later",
                          qemu->major, qemu->minor, LEAST_MAJOR, LEAST_MINOR);
@@ -62,10 +60,11 @@ static bool add_library_dir(QemuInstall *qemu, const char *dir, Error **err)
                      QEMU_LIBRARY_DIRS_MAX);
 }
 
-static bool find_libraries(QemuInstall *qemu, Error **err)
+bool qemu_install_find_libraries(QemuInstall *qemu, const char *program, int lent, Error **err)
 {
     AUTO_BUFFER Buffer answer = { 0 };
-    if (!ask((const char *[]){ DYNAMIC_LOADER, "--list", qemu->binary, NULL }, &answer, err))
+    if (!program_run((const char *[]){ DYNAMIC_LOADER, "--list", program, NULL }, lent,
+                     deadline_in(MINUTE), &answer, err))
         return false;
 
     /* Lines read "NAME => PATH (ADDRESS)". */
@@ -74,7 +73,7 @@ static bool find_libraries(QemuInstall *qemu, Error **err)
         if (path && !add_library_dir(qemu, dirname(path + strlen("=> ")), err))
             return false;
     }
-    return !file_exists(AT_FDCWD, MODULE_DIR) || add_library_dir(qemu, MODULE_DIR, err);
+    return true;
 }
 
 bool qemu_install_find(QemuInstall *qemu, Error **err)
@@ -82,9 +81,12 @@ bool qemu_install_find(QemuInstall *qemu, Error **err)
     AUTO_BUFFER Buffer dirs = { 0 };
 
     qemu->binary = program_find("qemu-system-x86_64", err);
-    if (!qemu->binary || !find_version(qemu, err) || !find_libraries(qemu, err) ||
+    if (!qemu->binary || !find_version(qemu, err) ||
+        !qemu_install_find_libraries(qemu, qemu->binary, -1, err) ||
         !ask((const char *[]){ qemu->binary, "-L", "help", NULL }, &dirs, err))
         return false;
+    qemu->program = xstrdup(qemu->binary);
+    qemu->module = file_exists(AT_FDCWD, QEMU_MODULE) ? xstrdup(QEMU_MODULE) : NULL;
     qemu->bios = find_firmware(buffer_text(&dirs), "bios-microvm.bin", err);
     qemu->pvh_rom = qemu->bios ? find_firmware(buffer_text(&dirs), "pvh.bin", err) : NULL;
     return qemu->pvh_rom != NULL;
@@ -93,6 +95,8 @@ bool qemu_install_find(QemuInstall *qemu, Error **err)
 void qemu_install_free(QemuInstall *qemu)
 {
     free(qemu->binary);
+    free(qemu->program);
+    free(qemu->module);
     free(qemu->bios);
     free(qemu->pvh_rom);
     for (char **dir = qemu->library_dirs; *dir; dir++)

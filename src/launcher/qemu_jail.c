@@ -137,7 +137,9 @@ void qemu_jail_plan(JailPlan *plan, const QemuInstall *qemu, const VmSpec *spec,
     for (char *const *dir = qemu->library_dirs; *dir; dir++)
         jail_plan_bind(plan, (JailBind){ *dir, *dir, .executable = true });
     jail_plan_bind(plan, (JailBind){ DYNAMIC_LOADER, DYNAMIC_LOADER, .executable = true });
-    jail_plan_bind(plan, (JailBind){ qemu->binary, qemu->binary, .executable = true });
+    jail_plan_bind(plan, (JailBind){ qemu->binary, qemu->program, .executable = true });
+    if (qemu->module)
+        jail_plan_bind(plan, (JailBind){ QEMU_MODULE, qemu->module, .executable = true });
     jail_plan_bind(plan, (JailBind){ "/firmware/bios-microvm.bin", .source = qemu->bios });
     jail_plan_bind(plan, (JailBind){ "/firmware/pvh.bin", .source = qemu->pvh_rom });
 

@@ -58,12 +58,33 @@ static bool check_spec(const Vmm *vmm, const VmSpec *spec, const FdList *fds, Er
     return true;
 }
 
+static const Vmm *find_vmm(const Root *root, uint32_t place, Error **err)
+{
+    if (root->config && place < root->config->vmms->count)
+        return &root->config->vmms->items[place];
+    error_fill(err, ERR_INTERNAL, "the launcher has no such VMM");
+    return NULL;
+}
+
+static bool remove_vmm(Root *root, Exchange *exchange, Error **err)
+{
+    const Vmm *vmm = find_vmm(root, exchange->request.spec.vmm, err);
+    if (!vmm)
+        return false;
+    if (vmm->is_current)
+        return error_set(err, ERR_INTERNAL, "the launcher keeps the current VMM");
+    AUTO_FREE char *path = xasprintf(VMMS_DIR "/%s", vmm->digest);
+    return tree_remove(STATE_FD, path, err);
+}
+
 static bool start_vm(Root *root, Exchange *exchange, Error **err)
 {
     const LaunchRequest *request = &exchange->request;
-    if (!root->config || request->spec.vmm >= root->config->vmms->count)
-        return error_set(err, ERR_INTERNAL, "the launcher has no such VMM");
-    const Vmm *vmm = &root->config->vmms->items[request->spec.vmm];
+    const Vmm *vmm = find_vmm(root, request->spec.vmm, err);
+    if (!vmm)
+        return false;
+    if (vmm->defect)
+        return error_set(err, ERR_PRECONDITION, "%s", vmm->defect);
     if (!check_spec(vmm, &request->spec, &exchange->received, err))
         return false;
 
@@ -255,6 +276,7 @@ static const struct {
     [LAUNCH_LIMIT_CPU] = { limit_cpu, true },
     [LAUNCH_USAGE] = { usage, true },
     [LAUNCH_HOST_MEMORY] = { host_memory, false },
+    [LAUNCH_REMOVE_VMM] = { remove_vmm, false },
     [LAUNCH_BALANCE_VOLUME] = { balance_volume, false },
 };
 
@@ -326,6 +348,8 @@ static bool prepare(Root *root, Error **err)
 {
     if (unshare(CLONE_NEWNET) < 0)
         return error_errno(err, "make a network namespace");
+    if (fchdir(STATE_FD) < 0)
+        return error_errno(err, "enter the state directory");
     root->jails_dir = dir_make(STATE_FD, JAILS_DIR, 0755, err);
     if (root->jails_dir < 0 || !await_predecessor(root->jails_dir, err))
         return false;

@@ -8,6 +8,10 @@ typedef enum { ENGINE_QEMU, ENGINE_FIRECRACKER, ENGINE_CONTAINER, ENGINE_KIND_CO
 
 enum { VMMS_MAX = 32, VMM_DIGEST_SIZE = 65 };
 
+/* The directory under the state that holds one directory, named by its digest, for each VMM. */
+#define VMMS_DIR "vmms"
+
+/* A relative path in it starts at the state directory. */
 typedef struct {
     EngineKind kind;
     char digest[VMM_DIGEST_SIZE]; /* SHA-256 of the program */
@@ -17,6 +21,7 @@ typedef struct {
     bool is_current; /* new machines use it; the others of its kind stay for their snapshots */
     QemuInstall qemu;
     char *firecracker; /* the program's path */
+    char *defect;      /* why it must not be run, or NULL */
 } Vmm;
 
 typedef struct {

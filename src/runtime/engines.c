@@ -70,18 +70,31 @@ static const Engine *refuse(const char *name, const char *reason, Error **err)
     return NULL;
 }
 
+static const char *own_obstacle(Runtime *runtime, EngineKind kind)
+{
+    const Engine *engine = engine_current(runtime, kind);
+    return engine ? engine->obstacle : runtime->config.vmms->absence[kind];
+}
+
+char *engine_obstacle(Runtime *runtime, EngineKind kind)
+{
+    const char *own = own_obstacle(runtime, kind);
+    const char *fallback = kind == ENGINE_FIRECRACKER ? own_obstacle(runtime, ENGINE_QEMU) : NULL;
+
+    return own && fallback ? xasprintf("%s. Nor can QEMU stand in: %s", own, fallback)
+                           : xstrdup(own);
+}
+
 const Engine *engine_choose(Runtime *runtime, EngineKind kind, Error **err)
 {
     const Engine *engine = engine_current(runtime, kind);
-    EngineKind taken = kind;
 
-    if (kind == ENGINE_FIRECRACKER && (!engine || engine->obstacle)) {
-        taken = ENGINE_QEMU;
-        engine = engine_current(runtime, taken);
-    }
-    if (!engine)
-        return refuse(runtime_names[kind], runtime->config.vmms->absence[taken], err);
-    return engine->obstacle ? refuse(runtime_names[kind], engine->obstacle, err) : engine;
+    if (kind == ENGINE_FIRECRACKER && (!engine || engine->obstacle))
+        engine = engine_current(runtime, ENGINE_QEMU);
+    if (engine && !engine->obstacle)
+        return engine;
+    AUTO_FREE char *reason = engine_obstacle(runtime, kind);
+    return refuse(runtime_names[kind], reason, err);
 }
 
 const Engine *engine_choose_named(Runtime *runtime, const char *name, Error **err)
@@ -101,6 +114,26 @@ const Engine *engine_by_digest(const Runtime *runtime, const char *vmm_digest)
             return engine;
     }
     return NULL;
+}
+
+bool engine_check_maker(const Runtime *runtime, EngineKind kind, const char *vmm_digest,
+                        const char *maker, Error **err)
+{
+    const Engine *engine = engine_by_digest(runtime, vmm_digest);
+    const char *name = maker ? maker : "another VMM";
+
+    if (!engine)
+        return error_set(err, ERR_PRECONDITION,
+                         "the snapshot was made by %s with the digest sha256:%s, which this host "
+                         "does not have; `berth runtime list` shows what it has",
+                         name, vmm_digest ? vmm_digest : "unknown");
+    if (engine->vmm->defect)
+        return error_set(err, ERR_PRECONDITION,
+                         "the snapshot was made by %s with the digest sha256:%s, and %s", name,
+                         vmm_digest, engine->vmm->defect);
+    return (engine->kind == kind && text_equal(maker, engine->name)) ||
+           error_set(err, ERR_PRECONDITION, "the snapshot was made by %s, and this host has %s",
+                     name, engine->name);
 }
 
 uint32_t engine_vmm_index(const Runtime *runtime, const Engine *engine)

@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "runtime/disk.h"
+#include "runtime/pairs.h"
 #include "runtime/sparse.h"
 
 #define DESCRIPTION_FILE "machine.json"
@@ -74,12 +75,24 @@ static bool write_description(const Machine *machine, Error **err)
     return fd >= 0 && fd_write_all(fd, text, strlen(text), err);
 }
 
+bool machine_read_hardware(const Runtime *runtime, Id id, Hardware *out, Error **err)
+{
+    AUTO_FREE char *path = xasprintf("%s/" DESCRIPTION_FILE, id.text);
+    AUTO_JSON json_t *description =
+        json_file_read(runtime->machines_dir, path, DESCRIPTION_FORMAT, err);
+
+    return description && members_from_json(hardware_members, description, out, err);
+}
+
 Machine *machine_new(Runtime *runtime, const Hardware *hardware, Error **err)
 {
     AUTO_MACHINE Machine *machine = allocate(runtime, id_new());
     machine->ops = engine_ops[hardware->runtime];
     machine->hardware = *hardware;
     members_own(hardware_members, &machine->hardware);
+    pairs_hold(runtime->pairs, machine->id, hardware);
+    if (hardware->accelerator == ACCELERATOR_EMULATION)
+        runtime_note_emulation(runtime);
 
     machine->dir = dir_make(runtime->machines_dir, machine->id.text, 0700, err);
     if (machine->dir < 0 || !write_description(machine, err))
@@ -181,11 +194,7 @@ static bool reopen(Machine *machine, Error **err)
     if (machine->pidfd < 0)
         return false;
     machine->dir = file_open(runtime->machines_dir, machine->id.text, O_RDONLY | O_DIRECTORY, err);
-    if (machine->dir < 0)
-        return false;
-    AUTO_JSON json_t *description =
-        json_file_read(machine->dir, DESCRIPTION_FILE, DESCRIPTION_FORMAT, err);
-    if (!description || !members_from_json(hardware_members, description, &machine->hardware, err))
+    if (machine->dir < 0 || !machine_read_hardware(runtime, machine->id, &machine->hardware, err))
         return false;
     machine->ops = engine_ops[machine->hardware.runtime];
     machine->disk = disk_open(runtime, machine->id, O_RDWR, err);
@@ -331,8 +340,13 @@ void machine_release(Machine *machine)
 
 bool machine_end(Runtime *runtime, Id id, Error **err)
 {
-    return !id_is_set(id) || (launcher_end(runtime->config.launcher, id, err) &&
-                              tree_remove(runtime->machines_dir, id.text, err));
+    if (!id_is_set(id))
+        return true;
+    if (!launcher_end(runtime->config.launcher, id, err) ||
+        !tree_remove(runtime->machines_dir, id.text, err))
+        return false;
+    pairs_release(runtime->pairs, id);
+    return true;
 }
 
 void machine_discard(Machine **machine)

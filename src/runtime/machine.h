@@ -51,6 +51,8 @@ struct Machine {
 Machine *machine_boot(Runtime *runtime, const Hardware *hardware, int64_t deadline, Error **err);
 /* A machine that an earlier server left, with no link yet; ERR_NOT_FOUND if its VMM has gone. */
 Machine *machine_adopt(Runtime *runtime, Id id, Error **err);
+/* What such a machine is made of. The caller frees the members. */
+bool machine_read_hardware(const Runtime *runtime, Id id, Hardware *out, Error **err);
 
 /* The steps of a restore: a machine with a directory and an empty disk file, then its VMM. */
 Machine *machine_new(Runtime *runtime, const Hardware *hardware, Error **err);

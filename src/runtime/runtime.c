@@ -1,10 +1,13 @@
 #include "runtime/runtime.h"
 
 #include <cpuid.h>
+#include <stdatomic.h>
 #include <x86intrin.h>
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/log.h"
+#include "runtime/pairs.h"
 
 #define TSC_MEASURING_TIME (40 * MILLISECOND)
 
@@ -63,7 +66,8 @@ Runtime *runtime_open(const RuntimeConfig *config, Error **err)
         .snapshots_dir = dir_make(config->data_dir, "snapshots", 0700, err),
     };
     engines_list(runtime);
-    if (runtime->machines_dir >= 0 && runtime->snapshots_dir >= 0)
+    if (runtime->machines_dir >= 0 && runtime->snapshots_dir >= 0 &&
+        (runtime->pairs = pairs_open(runtime, err)))
         return runtime;
     runtime_close(runtime);
     return NULL;
@@ -79,6 +83,16 @@ void runtime_close(Runtime *runtime)
         free(runtime->engines[i].name);
         free(runtime->engines[i].obstacle);
     }
+    pairs_close(runtime->pairs);
+    free(runtime->emulation_notice);
     free(runtime->cpu);
     free(runtime);
+}
+
+void runtime_note_emulation(Runtime *runtime)
+{
+    AUTO_FREE char *notice = atomic_exchange(&runtime->emulation_notice, NULL);
+
+    if (notice)
+        log_warning("%s", notice);
 }

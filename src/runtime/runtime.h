@@ -31,12 +31,16 @@ typedef struct {
     EngineKind default_kind;
 } RuntimeConfig;
 
-/* Nothing in it changes once the probes are over. */
+typedef struct Pairs Pairs;
+
+/* No member changes once the probes are over, but for the notice. */
 typedef struct {
     RuntimeConfig config;
     Engine engines[VMMS_MAX + 1];
     size_t engine_count;
-    bool has_kvm;
+    _Atomic bool has_kvm;
+    _Atomic(char *) emulation_notice; /* for runtime_note_emulation, or NULL */
+    Pairs *pairs;
     char *cpu; /* the host's processor; snapshots made on KVM are tied to it */
     int64_t tsc_khz;
     int machines_dir;
@@ -46,6 +50,8 @@ typedef struct {
 /* QEMU starts out emulating, and Firecracker unavailable. */
 Runtime *runtime_open(const RuntimeConfig *config, Error **err);
 void runtime_close(Runtime *runtime);
+/* Logs the notice, the first time. */
+void runtime_note_emulation(Runtime *runtime);
 
 /* engines.c. A refusal is ERR_PRECONDITION, with the detail reason=runtime_unavailable. */
 
@@ -57,6 +63,11 @@ const Engine *engine_choose(Runtime *runtime, EngineKind kind, Error **err);
 /* The same by the API's name, which may be one that Berth lacks. NULL takes the default. */
 const Engine *engine_choose_named(Runtime *runtime, const char *name, Error **err);
 const Engine *engine_by_digest(const Runtime *runtime, const char *vmm_digest);
+/* Why this runtime's own engine starts no machines, for the caller to free; or NULL. */
+char *engine_obstacle(Runtime *runtime, EngineKind kind);
+/* Whether the VMM that made a snapshot is here, sound, and still goes by the name `maker`. */
+bool engine_check_maker(const Runtime *runtime, EngineKind kind, const char *vmm_digest,
+                        const char *maker, Error **err);
 /* Its place in the launcher's list. */
 uint32_t engine_vmm_index(const Runtime *runtime, const Engine *engine);
 

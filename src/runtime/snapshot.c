@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "runtime/disk.h"
+#include "runtime/pairs.h"
 #include "runtime/sparse.h"
 
 #define MANIFEST "manifest.json"
@@ -82,6 +83,8 @@ bool snapshot_write_manifest(const Runtime *runtime, const Snapshot *snapshot, E
     Checksum checksum = manifest_checksum(manifest);
     json_object_set_new(manifest, "checksum", json_string(checksum.text));
 
+    if (snapshot->has_memory)
+        pairs_hold(runtime->pairs, snapshot->id, &snapshot->hardware);
     AUTO_CLOSE int dir = snapshot_open_part(runtime, snapshot->id, ".", O_RDONLY, err);
     return dir >= 0 && json_file_write(dir, MANIFEST, manifest, 0600, err) &&
            (fsync(runtime->snapshots_dir) == 0 || error_errno(err, "sync the snapshots"));
@@ -130,6 +133,10 @@ bool snapshot_apply_pages(const Runtime *runtime, const Snapshot *snapshot, Memo
 
 bool snapshot_remove(const Runtime *runtime, Id id, Error **err)
 {
-    return !id_is_set(id) ||
-           (disk_remove(runtime, id, err) && tree_remove(runtime->snapshots_dir, id.text, err));
+    if (!id_is_set(id))
+        return true;
+    if (!disk_remove(runtime, id, err) || !tree_remove(runtime->snapshots_dir, id.text, err))
+        return false;
+    pairs_release(runtime->pairs, id);
+    return true;
 }

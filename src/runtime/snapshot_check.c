@@ -10,27 +10,12 @@
 /* A guest's clock runs off by as much as the two frequencies differ. */
 enum { TSC_TOLERANCE_DIVISOR = 500, KNOWN_FILES = 64 };
 
-/* The kernel, the pair's other half, is in the saved memory itself. */
-static bool check_pair(const Runtime *runtime, const Hardware *made, Error **err)
-{
-    const Engine *engine = engine_by_digest(runtime, made->vmm_digest);
-    const char *maker = made->engine ? made->engine : "another VMM";
-
-    if (!engine)
-        return error_set(err, ERR_PRECONDITION,
-                         "the snapshot was made by %s with the digest sha256:%s, which this host "
-                         "does not have; `berth runtime list` shows what it has",
-                         maker, made->vmm_digest ? made->vmm_digest : "unknown");
-    return (engine->kind == made->runtime && text_equal(made->engine, engine->name)) ||
-           error_set(err, ERR_PRECONDITION, "the snapshot was made by %s, and this host has %s",
-                     maker, engine->name);
-}
-
 bool snapshot_check_host(const Runtime *runtime, const Snapshot *snapshot, Error **err)
 {
     const Hardware *made = &snapshot->hardware;
 
-    if (!check_pair(runtime, made, err))
+    /* The kernel, the pair's other half, is in the saved memory itself. */
+    if (!engine_check_maker(runtime, made->runtime, made->vmm_digest, made->engine, err))
         return false;
     if (made->accelerator == ACCELERATOR_KVM && !runtime->has_kvm)
         return error_set(err, ERR_PRECONDITION,

@@ -69,3 +69,8 @@ const ServiceSettings *service_settings(const Service *service)
 {
     return &service->settings;
 }
+
+Runtime *service_runtime(const Service *service)
+{
+    return service->runtime;
+}

@@ -40,3 +40,4 @@ bool service_warm_up(Service *service, Error **err);
 void service_stop(Service *service, int64_t deadline);
 
 const ServiceSettings *service_settings(const Service *service);
+Runtime *service_runtime(const Service *service);

@@ -268,6 +268,7 @@ def visit_lifecycle(tour: Tour) -> None:
 def test_real_replies_of_every_operation_fit_the_document(server, full):
     tour = Tour(full, server.api)
     visit_platform(tour, server.credentials)
+    assert tour.call("listRuntimes")["data"]
 
     tour.operate("createSandbox", NO_SUCH_TEMPLATE, "failed")
     assert tour.call("getSandbox")["failure_code"]

@@ -20,6 +20,8 @@ Handler space_list_snapshots, space_get_snapshot, space_delete_snapshot;
 Handler space_stats, space_metrics_stream, space_operation_events, space_lifecycle_events;
 /* record_route.c */
 Handler space_record;
+/* runtime_routes.c */
+Handler space_list_runtimes;
 
 /* The route's {sandbox_id}. */
 bool space_sandbox_id(const ApiCall *call, Id *out, Error **err);

@@ -8,6 +8,7 @@ space_sources = files(
   'policy_request.c',
   'process_events.c',
   'record_route.c',
+  'runtime_routes.c',
   'sandbox_request.c',
   'sandbox_routes.c',
   'snapshot_routes.c',

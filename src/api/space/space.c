@@ -54,6 +54,8 @@ static const ApiRoute management[] = {
     ROUTE("GET", SANDBOX "/lifecycle-events", space_lifecycle_events),
     ROUTE("GET", SANDBOX "/record", space_record),
     ROUTE("GET", "/operations/{operation_id}/events", space_operation_events),
+
+    ROUTE("GET", "/runtimes", space_list_runtimes),
 };
 
 static const ApiRoute data_plane[] = {
