@@ -13,6 +13,7 @@
 
 #include "agent/boot.h"
 #include "agent/cgroup.h"
+#include "agent/channel.h"
 #include "agent/counter.h"
 #include "agent/flush.h"
 #include "agent/loop.h"
@@ -127,6 +128,7 @@ int main(void)
         loop_turn();
         transport_receive();
         processes_tend();
+        channels_tend();
         transport_flush();
         if (!processes_starting())
             cgroups_tidy();

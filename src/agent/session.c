@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 
 #include "agent/cgroup.h"
+#include "agent/channel.h"
 #include "agent/flush.h"
 #include "agent/identity.h"
 #include "agent/primer.h"
@@ -44,6 +45,7 @@ static void on_hello(const LinkMessage *message)
     primer_release();
     transport_drop_unsent();
     processes_unfollow();
+    channels_unfollow();
     flush_forget_requests();
     transport_send(
         &(LinkMessage){ .type = LINK_WELCOME, .nonce = message->nonce, .version = LINK_VERSION });
@@ -178,17 +180,32 @@ static void receive(const LinkMessage *message)
         [LINK_HOLD] = on_hold_or_proceed,
         [LINK_PROCEED] = on_hold_or_proceed,
         [LINK_PRIME] = on_prime,
+        [LINK_OPEN] = channels_receive,
+        [LINK_HOST_DATA] = channels_receive,
+        [LINK_HOST_TAKEN] = channels_receive,
+        [LINK_CLOSE] = channels_receive,
+        [LINK_SWEEP] = channels_receive,
     };
 
     if (message->type < COUNT_OF(handlers) && handlers[message->type])
         handlers[message->type](message);
 }
 
+/* In turns, so that a flood of either kind does not starve the other. */
+static bool next_event(LinkMessage *out)
+{
+    static bool channels_first;
+
+    channels_first = !channels_first;
+    return channels_first ? channels_next_event(out) || processes_next_event(out)
+                          : processes_next_event(out) || channels_next_event(out);
+}
+
 static bool produce(void)
 {
     LinkMessage event;
 
-    if (!processes_next_event(&event))
+    if (!next_event(&event))
         return false;
     transport_send(&event);
     return true;

@@ -75,6 +75,14 @@ bool error_move(Error **err, Error **from)
     return false;
 }
 
+bool error_copy(Error **err, const Error *from)
+{
+    error_fill(err, from->kind, "%s", from->text);
+    for (size_t i = 0; i < from->detail_count; i++)
+        error_add_detail(err, from->details[i].key, from->details[i].value);
+    return false;
+}
+
 void error_clear(Error **err)
 {
     if (!err || !*err)

@@ -61,6 +61,8 @@ PRINTF_LIKE(2) void error_fill_errno(Error **err, const char *format, ...);
 
 /* Moves *from into *err. Always false. */
 bool error_move(Error **err, Error **from);
+/* Fills *err with a copy. Always false. */
+bool error_copy(Error **err, const Error *from);
 void error_clear(Error **err);
 #define AUTO_ERROR __attribute__((cleanup(error_clear)))
 

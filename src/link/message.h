@@ -18,6 +18,9 @@ enum {
     LINK_PROCESSES_MAX = 256,
     /* The most data in one LINK_OUTPUT, which then fits one frame. */
     LINK_OUTPUT_MAX = 32 << 10,
+    /* Channels that a host has open at once. A window is at most LINK_WINDOW. */
+    LINK_CHANNELS_MAX = 512,
+    LINK_CHANNEL_WINDOW_MIN = 4096,
     /* All fields of one message together. The receiver takes a longer one for damage. */
     LINK_MESSAGE_MAX = 2 << 20,
 };
@@ -39,6 +42,11 @@ typedef enum {
     LINK_HOLD,        /* request: freeze every command's processes, ahead of a pause or snapshot */
     LINK_PROCEED,     /* request: let them go on; the agent answers only a non-zero request */
     LINK_PRIME,       /* request: a snapshot follows, whose clones will be emulated */
+    LINK_OPEN, /* channel, number (a LinkChannelKind), offset (the window), process, user, data */
+    LINK_HOST_DATA,  /* channel, offset, number (1 if the stream ends after it), data */
+    LINK_HOST_TAKEN, /* channel, offset: the host is done with the bytes before it */
+    LINK_CLOSE,      /* channel: forget it */
+    LINK_SWEEP,      /* request (unused): close each channel that this connection has not opened */
 
     /* From the agent. */
     LINK_WELCOME = 64, /* nonce, version */
@@ -48,7 +56,16 @@ typedef enum {
     LINK_OUTPUT,       /* process, offset, number (1 stdout, 2 stderr), data */
     LINK_EXITED,       /* process, offset (the output's end), number (wait status), cause */
     LINK_UNKNOWN,      /* process: the answer to a LINK_FOLLOW for one that it does not hold */
+    LINK_OPENED,       /* channel */
+    LINK_GUEST_DATA,   /* as LINK_HOST_DATA */
+    LINK_GUEST_TAKEN,  /* as LINK_HOST_TAKEN */
+    LINK_FAILED,       /* channel, number (an errno), text: nothing more will come */
 } LinkType;
+
+/* What a channel leads to. */
+typedef enum {
+    LINK_CHANNEL_PORT = 1, /* the TCP port in `process`, on the guest's loopback addresses */
+} LinkChannelKind;
 
 typedef enum {
     LINK_REFUSAL_INVALID = 1, /* an unknown user, a bad executable, a full disk */
@@ -70,6 +87,7 @@ typedef struct {
     LinkType type;
     uint64_t request;
     uint64_t process;
+    uint64_t channel;
     uint64_t offset; /* counts the bytes of both streams together, in the order they were read */
     uint64_t time;   /* nanoseconds */
     uint64_t version;

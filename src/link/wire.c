@@ -22,6 +22,12 @@ static const WireField layouts[][WIRE_FIELDS_MAX + 1] = {
     [LINK_HOLD] = { NUMBER(request) },
     [LINK_PROCEED] = { NUMBER(request) },
     [LINK_PRIME] = { NUMBER(request) },
+    [LINK_OPEN] = { NUMBER(channel), NUMBER(number), NUMBER(offset), NUMBER(process), BYTES(user),
+                    BYTES(data) },
+    [LINK_HOST_DATA] = { NUMBER(channel), NUMBER(offset), NUMBER(number), BYTES(data) },
+    [LINK_HOST_TAKEN] = { NUMBER(channel), NUMBER(offset) },
+    [LINK_CLOSE] = { NUMBER(channel) },
+    [LINK_SWEEP] = { NUMBER(request) },
 
     [LINK_WELCOME] = { NONCE, NUMBER(version) },
     [LINK_DONE] = { NUMBER(request), NUMBER(number), BYTES(text) },
@@ -30,6 +36,10 @@ static const WireField layouts[][WIRE_FIELDS_MAX + 1] = {
     [LINK_OUTPUT] = { NUMBER(process), NUMBER(offset), NUMBER(number), BYTES(data) },
     [LINK_EXITED] = { NUMBER(process), NUMBER(offset), NUMBER(number), NUMBER(cause) },
     [LINK_UNKNOWN] = { NUMBER(process) },
+    [LINK_OPENED] = { NUMBER(channel) },
+    [LINK_GUEST_DATA] = { NUMBER(channel), NUMBER(offset), NUMBER(number), BYTES(data) },
+    [LINK_GUEST_TAKEN] = { NUMBER(channel), NUMBER(offset) },
+    [LINK_FAILED] = { NUMBER(channel), NUMBER(number), BYTES(text) },
 };
 
 const WireField *wire_fields(unsigned type)

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "sandbox/channel_relay.h"
 #include "sandbox/relay.h"
 
 Command *command_load(Service *service, CommandRecord *record, Error **err)
@@ -151,6 +152,7 @@ void commands_reconcile(Sandbox *sandbox, const char *reason)
         command_save(sandbox, command, NULL); /* if not now, then at the next start */
         command_end(sandbox, command);
     }
+    channels_reconcile(sandbox, reason);
     /* A restored process may have the number of one that had ended. */
     sandbox->release_count = 0;
 

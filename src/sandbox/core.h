@@ -100,6 +100,9 @@ struct Sandbox {
     uint64_t recent_releases[RECENT_RELEASES]; /* repeated on each connection */
     size_t release_count;
 
+    struct Channel *channels;
+    size_t channel_count;
+
     LastActivity last;
     int64_t next_look_at; /* the monitor's, in wall time */
     int64_t evict_after;

@@ -7,6 +7,8 @@ sandbox_dep = declare_dependency(
     'access.c',
     'bring_up.c',
     'capacity.c',
+    'channel_relay.c',
+    'channels.c',
     'checkpoint.c',
     'command.c',
     'commands.c',

@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 
 #include "sandbox/capacity.h"
+#include "sandbox/channel_relay.h"
 
 #define ACKNOWLEDGE_DELAY (50 * MILLISECOND)
 #define FOLLOW_AGAIN_DELAY (500 * MILLISECOND)
@@ -84,6 +85,7 @@ static void on_connected(void *context)
         tell(sandbox, LINK_RELEASE, sandbox->recent_releases[i], 0);
     for (Command *command = sandbox->commands; command; command = command->next)
         follow(sandbox, command);
+    channels_on_connected(sandbox);
 }
 
 /* The agent keeps what could not be stored, and is asked for it again. */
@@ -246,6 +248,10 @@ static void on_message(void *context, const LinkMessage *message)
     LOCK_SCOPE(&sandbox->lock);
     Command *command = sandbox->commands;
 
+    if (message->type >= LINK_OPENED && message->type <= LINK_FAILED) {
+        channels_on_message(sandbox, message);
+        return;
+    }
     while (command && (uint64_t)command->record.process != message->process)
         command = command->next;
     if (!command)

@@ -20,8 +20,10 @@ static int make_noise(void **state)
 
 static LinkMessage random_message(uint64_t *seed, bool from_host)
 {
-    LinkMessage message = { .type = from_host ? LINK_HELLO + seeded_below(seed, LINK_PRIME)
-                                              : LINK_WELCOME + seeded_below(seed, 7) };
+    LinkMessage message = { .type = from_host
+                                        ? LINK_HELLO + seeded_below(seed, LINK_SWEEP)
+                                        : LINK_WELCOME +
+                                              seeded_below(seed, LINK_FAILED - LINK_WELCOME + 1) };
 
     for (const WireField *field = wire_fields(message.type); field->kind != WIRE_END; field++) {
         void *member = (char *)&message + field->member;
