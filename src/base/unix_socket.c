@@ -23,7 +23,8 @@ void fd_list_close(FdList *list)
 static struct sockaddr_un address_at(int dir, const char *name)
 {
     struct sockaddr_un address = { .sun_family = AF_UNIX };
-    snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/%s", dir, name);
+    snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d%s%s", dir,
+             name ? "/" : "", name ? name : "");
     return address;
 }
 
@@ -46,7 +47,7 @@ int unix_connect_at(int dir, const char *name, Error **err)
 
     if (fd >= 0 && connect(fd, (struct sockaddr *)&address, sizeof address) == 0)
         return fd_take(&fd);
-    error_fill_errno(err, "connect to %s", name);
+    error_fill_errno(err, "connect to %s", name ? name : "a socket");
     return -1;
 }
 

@@ -18,7 +18,8 @@ void fd_list_close(FdList *list);
 
 /* Both name the socket through its directory, whose own path may be too long. -1 on failure. */
 int unix_listen_at(int dir, const char *name, Error **err);
-int unix_connect_at(int dir, const char *name, Error **err); /* the result does not block */
+/* The result does not block. With no name, `dir` is the socket's file itself. */
+int unix_connect_at(int dir, const char *name, Error **err);
 
 /* Sends all of `data` before the deadline, with `fds` (which may be NULL) on its first byte. */
 bool unix_send(int socket, Bytes data, const FdList *fds, int64_t deadline, Error **err);

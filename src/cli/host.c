@@ -89,6 +89,7 @@ Runtime *host_open_runtime(const Host *host, const Settings *settings, Error **e
         .data_dir = host->data_dir,
         .disks_dir = host->disks_dir,
         .allows_containers = host->launches.agent.len > 0,
+        .disk_rate = settings->disk_rate,
         .requires_kvm = settings->require_kvm,
         .default_kind = settings->default_runtime
                             ? (EngineKind)name_index(runtime_names, settings->default_runtime)

@@ -35,6 +35,7 @@ typedef struct {
     TextList enable_runtime; /* only containers need enabling */
     char *default_runtime;   /* NULL leaves it to the state directory */
     int64_t log_level;
+    DiskRate disk_rate;
     ServiceSettings service;
 
     bool help;

@@ -5,12 +5,8 @@
 enum { CONTROL_FD = JAIL_FIRST_FD, LINK_FD, TEMPLATE_FD, DISK_FD, TAP_FD };
 enum { TRANSLATION_CACHE_MIB = 128, VMM_OVERHEAD_MIB = 192, IO_THREADS_MAX = 16 };
 
-/* init_on_free makes freed pages zeros, which snapshots leave out. What a guest has no use for is
- * switched off, since an emulated clone translates every path that it takes anew. */
-#define KERNEL_ARGUMENTS                                                                           \
-    "console=ttyS0 quiet panic=-1 reboot=t pci=off nowatchdog init_on_free=1 init_on_alloc=0 "     \
-    "transparent_hugepage=madvise cryptomgr.notests no_timer_check lsm=landlock,yama audit=0 "     \
-    "noautogroup preempt=none sysctl.kernel.timer_migration=0"
+/* init_on_free makes freed pages zeros, which snapshots leave out. */
+#define KERNEL_ARGUMENTS GUEST_KERNEL_ARGUMENTS " reboot=t init_on_free=1"
 
 #define OPTION(plan, name, ...)                                                                    \
     do {                                                                                           \
@@ -91,8 +87,7 @@ static void add_devices(JailPlan *plan)
     OPTION(plan, "-device", "virtio-serial-device,max_ports=2");
     OPTION(plan, "-device", "virtserialport,chardev=link,name=berth.link,nr=1");
     OPTION(plan, "-netdev", "tap,id=net,fd=%d", TAP_FD);
-    OPTION(plan, "-device",
-           "virtio-net-device,netdev=net,mac=02:be:27:00:00:02,guest_announce=off");
+    OPTION(plan, "-device", "virtio-net-device,netdev=net,mac=" GUEST_MAC ",guest_announce=off");
 }
 
 static void add_boot(JailPlan *plan, const VmSpec *spec, const FdList *fds)

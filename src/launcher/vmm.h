@@ -6,6 +6,15 @@
 
 typedef enum { ENGINE_QEMU, ENGINE_FIRECRACKER, ENGINE_CONTAINER, ENGINE_KIND_COUNT } EngineKind;
 
+/* For every VMM. What a guest has no use for is switched off, since an emulated clone translates
+ * every path that it takes anew. */
+#define GUEST_KERNEL_ARGUMENTS                                                                     \
+    "console=ttyS0 quiet panic=-1 pci=off nowatchdog init_on_alloc=0 "                             \
+    "transparent_hugepage=madvise "                                                                \
+    "cryptomgr.notests no_timer_check lsm=landlock,yama audit=0 noautogroup preempt=none "         \
+    "sysctl.kernel.timer_migration=0"
+#define GUEST_MAC "02:be:27:00:00:02"
+
 enum { VMMS_MAX = 32, VMM_DIGEST_SIZE = 65 };
 
 /* The directory under the state that holds one directory, named by its digest, for each VMM. */

@@ -8,8 +8,6 @@
 #include "base/program.h"
 #include "runtime/sparse.h"
 
-#define LEAST_ROOM (8 * MIB)
-
 /* Nothing is written that need not be, so that a blank disk holds well under a megabyte. */
 #define FEATURES "sparse_super2,^resize_inode,^metadata_csum,uninit_bg"
 #define EXTENDED_OPTIONS "num_backup_sb=0,lazy_itable_init=1,lazy_journal_init=1,nodiscard"
@@ -54,11 +52,17 @@ bool disk_remove(const Runtime *runtime, Id id, Error **err)
     return !id_is_set(id) || tree_remove(runtime->config.disks_dir, id.text, err);
 }
 
-bool disk_volume_has_room(const Runtime *runtime)
+int64_t disk_volume_room(const Runtime *runtime)
 {
     struct statvfs status;
-    return fstatvfs(runtime->config.disks_dir, &status) == 0 &&
-           status.f_bavail * status.f_frsize >= LEAST_ROOM;
+    return fstatvfs(runtime->config.disks_dir, &status) == 0
+               ? (int64_t)(status.f_bavail * status.f_frsize)
+               : 0;
+}
+
+bool disk_volume_has_room(const Runtime *runtime)
+{
+    return disk_volume_room(runtime) >= DISK_LEAST_ROOM;
 }
 
 bool disk_volume_make_room(const Runtime *runtime, Error **err)

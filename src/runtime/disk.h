@@ -6,6 +6,8 @@
 
 /* The smallest that holds a journalled ext4. */
 enum { DISK_MIB_MIN = 16 };
+/* With less than this free, the volume is full. */
+#define DISK_LEAST_ROOM (8 * MIB)
 
 /* -1 on failure. O_CREAT in `flags` makes a new, empty one. */
 int disk_open(const Runtime *runtime, Id id, int flags, Error **err);
@@ -16,6 +18,8 @@ bool disk_sync(const Runtime *runtime, int disk, Error **err);
 /* A durable clone under a new id. */
 bool disk_copy(const Runtime *runtime, Id from, Id to, Error **err);
 bool disk_remove(const Runtime *runtime, Id id, Error **err);
+/* In bytes. */
+int64_t disk_volume_room(const Runtime *runtime);
 bool disk_volume_has_room(const Runtime *runtime);
 /* The same, after taking what the host can give. A refusal is ERR_CAPACITY. */
 bool disk_volume_make_room(const Runtime *runtime, Error **err);

@@ -31,6 +31,7 @@ struct GuestLink {
     bool observer_knows;
     bool machine_exited;
     bool closing;
+    bool was_cut; /* on purpose, so the next dial need not wait */
     const LinkObserver *observer;
     void *context;
     LinkCall *calls;
@@ -40,6 +41,23 @@ struct GuestLink {
 void guest_link_poke(GuestLink *link)
 {
     eventfd_write(link->wakeup, 1);
+}
+
+void guest_link_redial(GuestLink *link)
+{
+    LOCK_SCOPE(&link->lock);
+    link->was_cut = true;
+    if (link->socket >= 0)
+        shutdown(link->socket, SHUT_RDWR);
+    guest_link_poke(link);
+}
+
+static bool take_cut(GuestLink *link)
+{
+    LOCK_SCOPE(&link->lock);
+    bool was_cut = link->was_cut;
+    link->was_cut = false;
+    return was_cut;
 }
 
 static void flush_outbound(GuestLink *link)
@@ -289,7 +307,9 @@ static void *run(void *argument)
             continue;
         }
         patience = converse(link, patience) ? FIRST_PATIENCE : MIN_OF(patience * 2, LAST_PATIENCE);
-        if (!is_closing(link))
+        if (take_cut(link))
+            patience = FIRST_PATIENCE;
+        else if (!is_closing(link))
             wait_for_event(link, deadline_in(REDIAL_PAUSE * (patience / FIRST_PATIENCE)));
     }
     return NULL;

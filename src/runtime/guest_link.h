@@ -37,6 +37,8 @@ void guest_link_close(GuestLink *link);
 void guest_link_observe(GuestLink *link, const LinkObserver *observer, void *context);
 /* Has the observer's `idle` called soon. */
 void guest_link_poke(GuestLink *link);
+/* Cuts the connection, and makes the next at once. */
+void guest_link_redial(GuestLink *link);
 
 /* Never blocks. With no connection the message is dropped. */
 void guest_link_send(GuestLink *link, const LinkMessage *message);

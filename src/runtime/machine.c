@@ -10,12 +10,15 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "runtime/disk.h"
+#include "runtime/disk_pace.h"
 #include "runtime/pairs.h"
 #include "runtime/sparse.h"
 
 #define DESCRIPTION_FILE "machine.json"
 #define CALL_TIME (2 * MINUTE)
 #define HELD_CHECK_INTERVAL (100 * MILLISECOND)
+/* A guest whose disk is stalled still answers whatever does not need that. */
+#define STALLED_CALL_TIME (2 * SECOND)
 
 enum { DESCRIPTION_FORMAT = 1, LOG_BYTES = 16384, QUOTED_BYTES = 600 };
 
@@ -116,18 +119,46 @@ bool machine_launch(Machine *machine, int memory_file, Error **err)
     return machine->ops->launch(machine, template, memory_file, err);
 }
 
-/* Lets a guest that a full disk holds go on, or says why it cannot. */
-static bool keep_going(Machine *machine, Error **err)
+VmSpec machine_vm_spec(const Machine *machine, bool restores)
 {
-    return !machine->ops->waits_for_space(machine) ||
-           (disk_volume_make_room(machine->runtime, err) && machine_thaw(machine, err));
+    const Hardware *hardware = &machine->hardware;
+
+    return (VmSpec){
+        .vmm = engine_vmm_index(machine->runtime,
+                                engine_by_digest(machine->runtime, hardware->vmm_digest)),
+        .accelerator = hardware->accelerator,
+        .vcpus = (uint32_t)hardware->vcpus,
+        .memory_mib = (uint32_t)hardware->memory_mib,
+        .tsc_khz = (uint32_t)hardware->tsc_khz,
+        .restores = restores,
+    };
+}
+
+bool machine_open_memory(Machine *machine, FdList *proc, GuestMemory *out, Error **err)
+{
+    if (!launcher_open_memory(machine->runtime->config.launcher, machine->id, proc, err))
+        return false;
+    out->fd = proc->fds[PROC_FD_MEM];
+    return machine->ops->locate_memory(machine, proc, out, err);
+}
+
+/* Lets a guest that a full disk holds go on, or says why it cannot. */
+static bool keep_going(Machine *machine, int64_t waited, Error **err)
+{
+    if (machine->ops->waits_for_space(machine))
+        return disk_volume_make_room(machine->runtime, err) && machine_thaw(machine, err);
+    disk_pace_apply(machine, NULL);
+    return !machine->disk_rate.is_stalled || waited < STALLED_CALL_TIME ||
+           disk_volume_make_room(machine->runtime, err);
 }
 
 static bool await_call(Machine *machine, LinkCall *call, int64_t deadline, Error **err)
 {
+    int64_t start = clock_monotonic();
+
     while (clock_monotonic() < deadline &&
            !guest_link_has_outcome(call, deadline_in(HELD_CHECK_INTERVAL))) {
-        if (!keep_going(machine, err)) {
+        if (!keep_going(machine, clock_monotonic() - start, err)) {
             guest_link_await(call, 0, NULL);
             return false;
         }
@@ -220,7 +251,7 @@ bool machine_freeze(Machine *machine, Error **err)
 
 bool machine_thaw(Machine *machine, Error **err)
 {
-    if (!machine->ops->thaw(machine, err))
+    if (!disk_pace_apply(machine, err) || !machine->ops->thaw(machine, err))
         return false;
     machine->frozen = false;
     if (machine->link)
@@ -281,10 +312,23 @@ bool machine_flush(Machine *machine, bool before_memory_snapshot, int64_t deadli
     return await_call(machine, &flush, deadline, err);
 }
 
-bool machine_can_go_on(Machine *machine)
+static bool can_go_on(Machine *machine)
 {
     return machine->ops->waits_for_space(machine) && !machine->frozen &&
            disk_volume_has_room(machine->runtime);
+}
+
+bool machine_wants_tending(Machine *machine)
+{
+    return can_go_on(machine) || (!machine->frozen && disk_pace_is_stale(machine));
+}
+
+void machine_tend(Machine *machine)
+{
+    if (can_go_on(machine))
+        machine_thaw(machine, NULL);
+    else if (!machine->frozen)
+        disk_pace_apply(machine, NULL);
 }
 
 bool machine_has_exited(const Machine *machine)
@@ -314,8 +358,7 @@ bool machine_explain(Machine *machine, Error **err)
         return false;
     if (machine->log >= 0 && pread(machine->log, log, LOG_BYTES, 0) > 0)
         quote_tail(*err, "the VMM said", log);
-    if (!machine_has_exited(machine))
-        machine->ops->read_console(machine, &console);
+    machine->ops->read_console(machine, &console);
     quote_tail(*err, "the guest's console said", buffer_text(&console));
     if (launcher_usage(machine->runtime->config.launcher, machine->id, &usage, NULL) &&
         usage.oom_kills > 0)

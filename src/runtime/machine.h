@@ -42,6 +42,8 @@ struct Machine {
     void *control; /* the ops' own */
     GuestLink *link;
     bool frozen;
+    bool has_disk_rate; /* whether the VMM is known to keep to `disk_rate` */
+    DiskRate disk_rate;
     char hostname[64]; /* the last one that machine_renew gave */
 };
 
@@ -57,6 +59,10 @@ bool machine_read_hardware(const Runtime *runtime, Id id, Hardware *out, Error *
 /* The steps of a restore: a machine with a directory and an empty disk file, then its VMM. */
 Machine *machine_new(Runtime *runtime, const Hardware *hardware, Error **err);
 bool machine_launch(Machine *machine, int memory_file, Error **err);
+/* For the ops of a VMM. */
+VmSpec machine_vm_spec(const Machine *machine, bool restores);
+/* Opens the VMM's files as `proc`, which `out` borrows from. */
+bool machine_open_memory(Machine *machine, FdList *proc, GuestMemory *out, Error **err);
 
 bool machine_freeze(Machine *machine, Error **err);
 /* Also opens the link where there is none, and sets the guest's clock before anything else. */
@@ -76,8 +82,10 @@ bool machine_warm(Machine *machine, const char *user, const Bytes commands[], Er
 /* Has the guest write out its files. Before a snapshot of memory, an emulated one also gets ready
  * for a quick first command in its clones. */
 bool machine_flush(Machine *machine, bool before_memory_snapshot, int64_t deadline, Error **err);
-/* Whether a full host disk holds the guest and there is room again, so that it wants a thaw. */
-bool machine_can_go_on(Machine *machine);
+/* Whether the room on the host's disk has changed so that a guest should go on, or go at another
+ * pace. This does not block, and machine_tend may. */
+bool machine_wants_tending(Machine *machine);
+void machine_tend(Machine *machine);
 bool machine_has_exited(const Machine *machine);
 /* Adds what the VMM and the guest last said to *err. Always false. */
 bool machine_explain(Machine *machine, Error **err);

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "base/buffer.h"
+#include "base/unix_socket.h"
+#include "runtime/guest_memory.h"
 #include "template/template.h"
 
 typedef struct Machine Machine;
@@ -19,12 +21,19 @@ typedef enum {
 /* By the number of the bit; ends with NULL. */
 extern const char *const capability_names[];
 
+/* Reads and writes together, each second. 0 is no limit. */
+typedef struct {
+    int64_t mibps;
+    int64_t iops;
+    bool is_stalled; /* nothing passes; never asked of one that has CAN_FULL_DISK_HOLD */
+} DiskRate;
+
 /* The caller serialises the calls on one machine. */
 typedef struct {
     unsigned capabilities;
     /* Starts the VMM in its jail, frozen, from the kernel or from a memory file. */
     bool (*launch)(Machine *machine, const Template *template, int memory_file, Error **err);
-    /* Takes control of a VMM that is already running. */
+    /* Takes control of a VMM that is already running. A kernel may start to boot here. */
     bool (*connect)(Machine *machine, Error **err);
     void (*disconnect)(Machine *machine);
     /* A new byte stream to the agent, or -1. Alone here, it may be called from any thread. */
@@ -34,13 +43,17 @@ typedef struct {
     bool (*thaw)(Machine *machine, Error **err);
     /* Whether the guest is held because the host's disk is full. Does not block. */
     bool (*waits_for_space)(Machine *machine);
-    /* Appends the guest's last console output, if it can. */
+    /* Appends the guest's last console output, if it can. The VMM may have exited. */
     void (*read_console)(Machine *machine, Buffer *out);
+    /* Only with CAN_DISK_RATE_LIMIT. */
+    bool (*limit_disk)(Machine *machine, DiskRate rate, Error **err);
 
     /* The rest only with CAN_SAVED_MEMORY. */
 
-    /* Where the guest's memory lies in the VMM's address space. */
-    bool (*locate_memory)(Machine *machine, uint64_t *address, Error **err);
+    /* Saved pages go in after load_devices, and not before. */
+    bool maps_memory_at_load;
+    /* Appends where the guest's memory lies in the VMM. `proc` is from launcher_open_memory. */
+    bool (*locate_memory)(Machine *machine, const FdList *proc, GuestMemory *out, Error **err);
     bool (*save_devices)(Machine *machine, Buffer *state, Error **err);
     bool (*load_devices)(Machine *machine, Bytes state, Error **err);
     bool (*resize_disk)(Machine *machine, int64_t bytes, Error **err);

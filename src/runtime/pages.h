@@ -5,24 +5,21 @@
  * disk holds the same bytes. */
 #pragma once
 
+#include "runtime/guest_memory.h"
 #include "runtime/sparse.h"
 
-/* A range of a file, or of a process through its /proc/PID/mem. */
-typedef struct {
-    int fd;
-    uint64_t start;
-    uint64_t size;
-} MemoryRange;
+enum { RUN_DATA, RUN_ZEROS, RUN_ON_DISK };
 
 typedef struct {
     Checksum checksum;
     int64_t nonzero_bytes; /* of memory, wherever they are stored */
 } SavedPages;
 
-/* Writes the pages of `memory` that its process has written, swapped-out ones too, to `out`.
- * The process must be standing still. `disk` may be NULL. */
-bool pages_save(MemoryRange memory, int pagemap, const BlockIndex *disk, int out, SavedPages *saved,
-                Error **err);
+/* Writes the pages of `memory` that its process has written, swapped-out ones too, to `out`, and
+ * zeros for the rest of its blank extents. The process must be standing still. `disk` may be NULL.
+ */
+bool pages_save(const GuestMemory *memory, int pagemap, const BlockIndex *disk, int out,
+                SavedPages *saved, Error **err);
 
 /* Writes saved pages into `memory`, which so far reads like the file `base` (-1: as zeros). */
-bool pages_apply(Bytes saved, MemoryRange memory, int base, int disk, Error **err);
+bool pages_apply(Bytes saved, const GuestMemory *memory, int base, int disk, Error **err);

@@ -18,16 +18,7 @@ static bool qemu_launch(Machine *machine, const Template *template, int memory_f
 {
     const RuntimeConfig *config = &machine->runtime->config;
     const GuestKernel *kernel = template_kernel(config->catalog);
-    const Hardware *hardware = &machine->hardware;
-    VmSpec spec = {
-        .vmm = engine_vmm_index(machine->runtime,
-                                engine_by_digest(machine->runtime, hardware->vmm_digest)),
-        .accelerator = hardware->accelerator,
-        .vcpus = (uint32_t)hardware->vcpus,
-        .memory_mib = (uint32_t)hardware->memory_mib,
-        .tsc_khz = (uint32_t)hardware->tsc_khz,
-        .restores = memory_file >= 0,
-    };
+    VmSpec spec = machine_vm_spec(machine, memory_file >= 0);
 
     /* Opened anew, so that no two VMMs share an open file's flags or locks. */
     AUTO_FREE char *image_path = xasprintf("/proc/self/fd/%d", template->image);
@@ -71,13 +62,14 @@ static bool qemu_thaw(Machine *machine, Error **err)
     return qmp_run(machine->control, "cont", NULL, err);
 }
 
-static bool qemu_locate_memory(Machine *machine, uint64_t *address, Error **err)
+static bool qemu_locate_memory(Machine *machine, const FdList *proc, GuestMemory *out, Error **err)
 {
     /* Firmware overlays parts of the first megabyte. */
     const uint64_t probe = MIB;
     AUTO_JSON json_t *answer =
         qmp_query(machine->control, "human-monitor-command",
                   json_pack("{ss}", "command-line", "gpa2hva 0x100000"), -1, err);
+    (void)proc;
     if (!answer)
         return false;
 
@@ -86,7 +78,7 @@ static bool qemu_locate_memory(Machine *machine, uint64_t *address, Error **err)
     uint64_t found = number ? strtoull(number + strlen(" is "), NULL, 16) : 0;
     if (found <= probe)
         return error_set(err, ERR_INTERNAL, "QEMU does not tell where the guest's memory is");
-    *address = found - probe;
+    guest_memory_add(out, found - probe, (uint64_t)(machine->hardware.memory_mib * MIB), false);
     return true;
 }
 
@@ -137,6 +129,15 @@ static bool qemu_resize_disk(Machine *machine, int64_t bytes, Error **err)
                    err);
 }
 
+static bool qemu_limit_disk(Machine *machine, DiskRate rate, Error **err)
+{
+    return qmp_run(machine->control, "block_set_io_throttle",
+                   json_pack("{ss sI si si sI si si}", "id", QEMU_DISK_DEVICE, "bps",
+                             (json_int_t)(rate.mibps * MIB), "bps_rd", 0, "bps_wr", 0, "iops",
+                             (json_int_t)rate.iops, "iops_rd", 0, "iops_wr", 0),
+                   err);
+}
+
 static bool qemu_waits_for_space(Machine *machine)
 {
     return qmp_stopped_on_write(machine->control);
@@ -154,7 +155,8 @@ static void qemu_read_console(Machine *machine, Buffer *out)
 }
 
 const RuntimeOps qemu_ops = {
-    .capabilities = CAN_OWN_KERNEL | CAN_SAVED_MEMORY | CAN_DISK_DISCARD | CAN_FULL_DISK_HOLD,
+    .capabilities = CAN_OWN_KERNEL | CAN_SAVED_MEMORY | CAN_DISK_RATE_LIMIT | CAN_DISK_DISCARD |
+                    CAN_FULL_DISK_HOLD,
     .launch = qemu_launch,
     .connect = qemu_connect,
     .disconnect = qemu_disconnect,
@@ -165,6 +167,7 @@ const RuntimeOps qemu_ops = {
     .save_devices = qemu_save_devices,
     .load_devices = qemu_load_devices,
     .resize_disk = qemu_resize_disk,
+    .limit_disk = qemu_limit_disk,
     .waits_for_space = qemu_waits_for_space,
     .read_console = qemu_read_console,
 };

@@ -29,6 +29,7 @@ typedef struct {
     bool allows_containers;
     bool requires_kvm;
     EngineKind default_kind;
+    DiskRate disk_rate; /* of each machine */
 } RuntimeConfig;
 
 typedef struct Pairs Pairs;

@@ -120,8 +120,8 @@ bool snapshot_open(const Runtime *runtime, Id id, Snapshot *out, Error **err)
     return error_move(err, &failure);
 }
 
-bool snapshot_apply_pages(const Runtime *runtime, const Snapshot *snapshot, MemoryRange memory,
-                          int base, Error **err)
+bool snapshot_apply_pages(const Runtime *runtime, const Snapshot *snapshot,
+                          const GuestMemory *memory, int base, Error **err)
 {
     if (!snapshot->pages_checksum)
         return true;

@@ -50,8 +50,8 @@ char *snapshot_path(Id id, const char *part);
 /* -1 on failure. */
 int snapshot_open_part(const Runtime *runtime, Id id, const char *part, int flags, Error **err);
 /* pages_apply, with this snapshot's pages if it has any. */
-bool snapshot_apply_pages(const Runtime *runtime, const Snapshot *snapshot, MemoryRange memory,
-                          int base, Error **err);
+bool snapshot_apply_pages(const Runtime *runtime, const Snapshot *snapshot,
+                          const GuestMemory *memory, int base, Error **err);
 /* Safe to repeat, and while machines that came from it run. */
 bool snapshot_remove(const Runtime *runtime, Id id, Error **err);
 

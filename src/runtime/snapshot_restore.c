@@ -7,15 +7,12 @@
 
 static bool put_pages(Machine *machine, const Snapshot *snapshot, int base, Error **err)
 {
-    Runtime *runtime = machine->runtime;
-    MemoryRange memory = { .size = (uint64_t)(machine->hardware.memory_mib * MIB) };
+    AUTO_GUEST_MEMORY GuestMemory memory = { 0 };
     AUTO_FD_LIST FdList proc = { 0 };
 
-    if (!machine->ops->locate_memory(machine, &memory.start, err) ||
-        !launcher_open_memory(runtime->config.launcher, machine->id, &proc, err))
-        return false;
-    memory.fd = proc.fds[PROC_FD_MEM];
-    return snapshot_apply_pages(runtime, snapshot, memory, base, err);
+    return !snapshot->pages_checksum ||
+           (machine_open_memory(machine, &proc, &memory, err) &&
+            snapshot_apply_pages(machine->runtime, snapshot, &memory, base, err));
 }
 
 static bool load(Machine *machine, const Snapshot *snapshot, int base, Error **err)
@@ -23,11 +20,12 @@ static bool load(Machine *machine, const Snapshot *snapshot, int base, Error **e
     const RuntimeOps *ops = machine->ops;
     AUTO_MAPPING Mapping devices = { 0 };
 
-    /* Memory first: loading the devices reads their queues in it. */
+    /* Memory first where it can be: QEMU's devices read their queues in it as they load. */
     return (ops->connect(machine, err) &&
-            (!snapshot->pages_checksum || put_pages(machine, snapshot, base, err)) &&
+            (ops->maps_memory_at_load || put_pages(machine, snapshot, base, err)) &&
             snapshot_map_part(machine->runtime, snapshot->id, SNAPSHOT_DEVICES, &devices, err) &&
-            ops->load_devices(machine, devices.bytes, err)) ||
+            ops->load_devices(machine, devices.bytes, err) &&
+            (!ops->maps_memory_at_load || put_pages(machine, snapshot, base, err))) ||
            machine_explain(machine, err);
 }
 

@@ -49,16 +49,13 @@ static bool write_devices(const Runtime *runtime, Bytes state, Snapshot *out, Er
 static bool save_pages(Machine *machine, const BlockIndex *disk, Snapshot *out, Error **err)
 {
     Runtime *runtime = machine->runtime;
-    MemoryRange memory = { .size = (uint64_t)(machine->hardware.memory_mib * MIB) };
+    AUTO_GUEST_MEMORY GuestMemory memory = { 0 };
     AUTO_FD_LIST FdList proc = { 0 };
     AUTO_CLOSE int fd = create_part(runtime, out->id, SNAPSHOT_PAGES, err);
     SavedPages saved;
 
-    if (fd < 0 || !machine->ops->locate_memory(machine, &memory.start, err) ||
-        !launcher_open_memory(runtime->config.launcher, machine->id, &proc, err))
-        return false;
-    memory.fd = proc.fds[PROC_FD_MEM];
-    if (!pages_save(memory, proc.fds[PROC_FD_PAGEMAP], disk, fd, &saved, err))
+    if (fd < 0 || !machine_open_memory(machine, &proc, &memory, err) ||
+        !pages_save(&memory, proc.fds[PROC_FD_PAGEMAP], disk, fd, &saved, err))
         return false;
     out->pages_checksum = xstrdup(saved.checksum.text);
     out->private_bytes = saved.nonzero_bytes;
@@ -156,7 +153,7 @@ bool snapshot_seal(Runtime *runtime, Snapshot *snapshot, Error **err)
 
 static bool merge_memory(const Runtime *runtime, const Snapshot *source, Snapshot *out, Error **err)
 {
-    MemoryRange memory = { .size = (uint64_t)(source->hardware.memory_mib * MIB) };
+    uint64_t size = (uint64_t)(source->hardware.memory_mib * MIB);
     AUTO_CLOSE int base = -1;
     AUTO_CLOSE int merged = create_part(runtime, out->id, SNAPSHOT_MEMORY, err);
     Checksum checksum;
@@ -168,11 +165,10 @@ static bool merge_memory(const Runtime *runtime, const Snapshot *source, Snapsho
         if (base < 0 || !sparse_clone(base, merged, err))
             return false;
     }
-    if (ftruncate(merged, (off_t)memory.size) < 0 || fchmod(merged, MEMORY_FILE_MODE) < 0)
+    if (ftruncate(merged, (off_t)size) < 0 || fchmod(merged, MEMORY_FILE_MODE) < 0)
         return error_errno(err, "size the memory file");
 
-    memory.fd = merged;
-    if (!snapshot_apply_pages(runtime, source, memory, base, err) ||
+    if (!snapshot_apply_pages(runtime, source, FLAT_MEMORY(merged, 0, size), base, err) ||
         !sparse_checksum(merged, &checksum, err))
         return false;
     free(out->hardware.memory_checksum);

@@ -124,7 +124,7 @@ static void look_at(Sandbox *sandbox, Survey *survey)
 
     Machine *machine = sandbox->machine;
     if (sandbox->queue ||
-        (machine && (machine_has_exited(machine) || machine_can_go_on(machine)))) {
+        (machine && (machine_has_exited(machine) || machine_wants_tending(machine)))) {
         worker_wake(sandbox);
         return;
     }

@@ -148,8 +148,7 @@ static void look_after_machine(Sandbox *sandbox)
 
     if (!sandbox->machine)
         return;
-    if (machine_can_go_on(sandbox->machine))
-        machine_thaw(sandbox->machine, NULL);
+    machine_tend(sandbox->machine);
     if (!machine_has_exited(sandbox->machine))
         return;
 

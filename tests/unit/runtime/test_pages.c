@@ -10,7 +10,7 @@
 
 enum { RUN_HEADER = 16, KIND_DATA = 0, KIND_ZEROS = 1 };
 
-static Buffer save(MemoryRange memory, int pagemap)
+static Buffer save(const GuestMemory *memory, int pagemap)
 {
     AUTO_CLOSE int out = scratch_file(0);
     Buffer saved = { 0 };
@@ -76,16 +76,16 @@ static void round_trip(uint64_t seed, size_t pages)
     uint8_t *restored = map_privately(base, size);
     size_t changed = use_memory(&seed, source, pages);
 
-    AUTO_BUFFER Buffer saved = save((MemoryRange){ mem, (uintptr_t)source, size }, pagemap);
+    AUTO_BUFFER Buffer saved = save(FLAT_MEMORY(mem, (uintptr_t)source, size), pagemap);
     assert_in_range(saved.len, PAGE, changed * (RUN_HEADER + PAGE));
-    assert_true(pages_apply(buffer_bytes(&saved), (MemoryRange){ mem, (uintptr_t)restored, size },
-                            base, -1, NULL));
+    assert_true(pages_apply(buffer_bytes(&saved), FLAT_MEMORY(mem, (uintptr_t)restored, size), base,
+                            -1, NULL));
     assert_int_equal(memcmp(source, restored, size), 0);
 
     /* What was put back counts as written, or the next snapshot would lose it. */
-    AUTO_BUFFER Buffer again = save((MemoryRange){ mem, (uintptr_t)restored, size }, pagemap);
+    AUTO_BUFFER Buffer again = save(FLAT_MEMORY(mem, (uintptr_t)restored, size), pagemap);
     assert_true(sparse_clone(base, flat, NULL));
-    assert_true(pages_apply(buffer_bytes(&again), (MemoryRange){ flat, 0, size }, base, -1, NULL));
+    assert_true(pages_apply(buffer_bytes(&again), FLAT_MEMORY(flat, 0, size), base, -1, NULL));
     assert_file_holds(flat, source, size);
     munmap(source, size);
     munmap(restored, size);
@@ -120,7 +120,7 @@ static void swapped_out_pages_count_as_written(void **state)
     buffer_add(&wanted, content + 2 * PAGE, 2 * PAGE);
     add_run(&wanted, 4, 1, KIND_ZEROS);
 
-    AUTO_BUFFER Buffer saved = save((MemoryRange){ memory, PAGE, sizeof content - PAGE }, pagemap);
+    AUTO_BUFFER Buffer saved = save(FLAT_MEMORY(memory, PAGE, sizeof content - PAGE), pagemap);
     assert_int_equal(saved.len, wanted.len);
     assert_memory_equal(saved.data, wanted.data, wanted.len);
 }
@@ -137,10 +137,8 @@ static void a_short_pagemap_or_a_full_disk_fails_the_save(void **state)
 
     (void)state;
     assert_true(fd_write_all(pagemap, &entry, sizeof entry, NULL));
-    assert_false(
-        pages_save((MemoryRange){ memory, 0, 2 * PAGE }, pagemap, NULL, out, &summary, NULL));
-    assert_false(
-        pages_save((MemoryRange){ memory, 0, PAGE }, pagemap, NULL, full, &summary, &error));
+    assert_false(pages_save(FLAT_MEMORY(memory, 0, 2 * PAGE), pagemap, NULL, out, &summary, NULL));
+    assert_false(pages_save(FLAT_MEMORY(memory, 0, PAGE), pagemap, NULL, full, &summary, &error));
     assert_int_equal(error->kind, ERR_CAPACITY);
 }
 
@@ -179,14 +177,14 @@ static void pages_that_the_disk_holds_are_stored_as_references(void **state)
     assert_true(sparse_checksum_and_index(disk, &checksum, index, NULL));
 
     assert_true(
-        pages_save((MemoryRange){ memory, 0, PAGES * PAGE }, pagemap, index, out, &summary, NULL));
+        pages_save(FLAT_MEMORY(memory, 0, PAGES * PAGE), pagemap, index, out, &summary, NULL));
     assert_int_equal(summary.nonzero_bytes, PAGES * PAGE);
     assert_int_equal(lseek(out, 0, SEEK_SET), 0);
     assert_true(fd_read_rest(out, GIB, &saved, NULL));
     assert_in_range(saved.len, own_pages * PAGE, (own_pages + 8) * PAGE);
 
-    assert_true(pages_apply(buffer_bytes(&saved), (MemoryRange){ target, 0, PAGES * PAGE }, -1,
-                            disk, NULL));
+    assert_true(
+        pages_apply(buffer_bytes(&saved), FLAT_MEMORY(target, 0, PAGES * PAGE), -1, disk, NULL));
     assert_true(fd_pread_all(target, restored, PAGES * PAGE, 0, NULL));
     assert_memory_equal(restored, pages, PAGES * PAGE);
 }
@@ -199,8 +197,8 @@ static void zeros_over_a_hole_take_no_space(void **state)
 
     (void)state;
     add_run(&saved, 0, GIB / PAGE, KIND_ZEROS);
-    assert_true(pages_apply(buffer_bytes(&saved), (MemoryRange){ memory, 0, GIB }, base, -1, NULL));
-    assert_true(pages_apply(buffer_bytes(&saved), (MemoryRange){ memory, 0, GIB }, -1, -1, NULL));
+    assert_true(pages_apply(buffer_bytes(&saved), FLAT_MEMORY(memory, 0, GIB), base, -1, NULL));
+    assert_true(pages_apply(buffer_bytes(&saved), FLAT_MEMORY(memory, 0, GIB), -1, -1, NULL));
     assert_in_range(sparse_allocated(memory), 0, PAGE);
 }
 
@@ -214,7 +212,7 @@ static bool apply_guarded(Bytes saved)
     AUTO_ERROR Error *error = NULL;
     uint8_t after[(GUARDED_PAGES + 2) * PAGE];
 
-    bool applied = pages_apply(saved, (MemoryRange){ memory, PAGE, size }, -1, -1, &error);
+    bool applied = pages_apply(saved, FLAT_MEMORY(memory, PAGE, size), -1, -1, &error);
     assert_true(applied || error->kind == ERR_PRECONDITION);
     assert_int_equal(lseek(memory, 0, SEEK_END), sizeof after);
     assert_true(fd_pread_all(memory, after, sizeof after, 0, NULL));

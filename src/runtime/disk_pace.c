@@ -1,0 +1,51 @@
+#include "runtime/disk_pace.h"
+
+#include "runtime/disk.h"
+
+#define AMPLE_ROOM GIB
+
+DiskRate disk_pace_for(DiskRate limit, int64_t room)
+{
+    int64_t mibps = 1;
+
+    if (room >= AMPLE_ROOM)
+        return limit;
+    /* The room lasts two seconds, or eight looks by the monitor. Doubling keeps changes rare. */
+    while (4 * mibps * MIB <= room)
+        mibps *= 2;
+    return (DiskRate){ .mibps = limit.mibps ? MIN_OF(limit.mibps, mibps) : mibps,
+                       .iops = limit.iops,
+                       .is_stalled = room < DISK_LEAST_ROOM };
+}
+
+/* False where nothing needs to change. */
+static bool find_change(const Machine *machine, DiskRate *out)
+{
+    const Runtime *runtime = machine->runtime;
+    const DiskRate *applied = &machine->disk_rate;
+
+    if (!(machine->ops->capabilities & CAN_DISK_RATE_LIMIT))
+        return false;
+    *out = machine->ops->capabilities & CAN_FULL_DISK_HOLD
+               ? runtime->config.disk_rate
+               : disk_pace_for(runtime->config.disk_rate, disk_volume_room(runtime));
+    return !machine->has_disk_rate || out->mibps != applied->mibps || out->iops != applied->iops ||
+           out->is_stalled != applied->is_stalled;
+}
+
+bool disk_pace_is_stale(const Machine *machine)
+{
+    DiskRate rate;
+    return find_change(machine, &rate);
+}
+
+bool disk_pace_apply(Machine *machine, Error **err)
+{
+    DiskRate rate;
+
+    if (!find_change(machine, &rate))
+        return true;
+    machine->disk_rate = rate;
+    machine->has_disk_rate = machine->ops->limit_disk(machine, rate, err);
+    return machine->has_disk_rate || error_wrap(err, "limit the disk's rate");
+}
