@@ -10,7 +10,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from harness import Command, Sandbox, Server, host, wait_until
+from lifecycle_support import shelving
+
+from harness import Command, Sandbox, Server, can, host, scaled_duration, wait_until
 
 MIB = 1 << 20
 # Small guests boot, and so save their shape, sooner.
@@ -27,16 +29,24 @@ _PROBE = f"""
 {READ_MARK}; echo > ask; read secret count < reply; echo $secret $count
 echo $count | dd of=mark conv=fsync status=none; while read run; do echo $run; done < runs
 """
+_DISK_PROBE = f"""
+count=$({READ_MARK}); cd; echo $count
+echo $((count + 1)) | dd of=mark conv=fsync status=none; cat runs
+"""
 
 
 @dataclass
 class Witness:
-    """A process with a secret and a counter in its memory, and the same count on the disk."""
+    """A process with a secret and a counter in its memory, and the same count on the disk.
+
+    Where memory cannot be saved, only the disk's part goes into a copy or outlasts the machine.
+    """
 
     sandbox: Sandbox
     command: Command | None
     secret: str
     count: int = 0
+    has_process: bool = True
 
     @classmethod
     def start(cls, sandbox: Sandbox) -> "Witness":
@@ -46,11 +56,26 @@ class Witness:
 
     def copy_in(self, sandbox: Sandbox) -> "Witness":
         """What a fork or a snapshot taken now must hold."""
-        return replace(self, sandbox=sandbox, command=None)
+        has_process = self.has_process and can("saved_memory")
+        return replace(self, sandbox=sandbox, command=None, has_process=has_process)
+
+    def shelve(self) -> None:
+        self.sandbox.action(shelving()[0])
+        self.note_shelved()
+
+    def note_shelved(self) -> None:
+        self.has_process &= can("saved_memory")
+
+    def unshelve(self) -> None:
+        self.sandbox.action(shelving()[1])
 
     def check(self) -> None:
         """Requires memory, disk and output to be as they were left, and changes all three."""
-        answer = self.sandbox.output(_PROBE, timeout="120s").split()
+        if not self.has_process:
+            assert self.sandbox.output(_DISK_PROBE).split() == [str(self.count), "ran"]
+            self.count += 1
+            return
+        answer = self.sandbox.output(_PROBE, timeout=scaled_duration(120)).split()
         assert answer == [str(self.count), self.secret, str(self.count + 1), "ran"]
         self.count += 1
         if self.command:
@@ -132,11 +157,17 @@ def delete_everything(server: Server) -> None:
     server.assert_no_leftovers()
 
 
-def assert_holds_only(server: Server, machines: int, snapshots: int = 0, resting: int = 0) -> None:
+def assert_holds_only(
+    server: Server, machines: int, snapshots: int = 0, resting: int = 0, shelved: int = 0
+) -> None:
     """Counts what is stored for a server without a pool. `resting` are stopped sandboxes."""
+    if can("saved_memory"):
+        snapshots += shelved + 1  # and the shape
+    else:
+        resting += shelved
     stored = host.stored(server.state_dir)
     assert len(stored["jails"]) == machines, stored
     assert stored["data/machines"] == stored["jails"], stored
-    assert len(stored["data/snapshots"]) == snapshots + 1, stored  # and the shape
+    assert len(stored["data/snapshots"]) == snapshots, stored
     claimed = stored["jails"] | stored["data/snapshots"]
     assert claimed <= stored["disks"] and len(stored["disks"] - claimed) == resting, stored

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from harness import Command, Json, Result, Sandbox, Server, wait_until
+import pytest
+
+from harness import Command, Json, Result, Sandbox, Server, can, scaled_duration, wait_until
 
 # The contract's table: for each action, the states that it leaves and the one that it reaches.
 MOVES = {
@@ -20,6 +22,43 @@ MOVES = {
     "start": ({"stopped", "failed"}, "running"),
 }
 _WAY_INTO = {"paused": "pause", "suspended": "suspend", "stopped": "stop"}
+
+
+def with_memory(*values: object, id: str | None = None):
+    """A case of a parametrized test that needs saved memory."""
+    return pytest.param(*values, id=id, marks=pytest.mark.needs("saved_memory"))
+
+
+def with_kernel(*values: object):
+    """One that needs a kernel of the guest's own."""
+    return pytest.param(*values, marks=pytest.mark.needs("own_kernel"))
+
+
+SUSPEND, SUSPENDED = with_memory("suspend"), with_memory("suspended")
+MEMORY_OR_DISK = [with_memory(True, id="memory"), pytest.param(False, id="disk")]
+
+
+def sleep_action() -> str:
+    """The runtime's deepest sleep that keeps the processes. `wake` ends it."""
+    return "suspend" if can("saved_memory") else "pause"
+
+
+def sleep_state() -> str:
+    return MOVES[sleep_action()][1]
+
+
+def shelving() -> tuple[str, str]:
+    """The gentlest action that ends a sandbox's machine, and the one that brings it back."""
+    return ("suspend", "wake") if can("saved_memory") else ("stop", "start")
+
+
+def shelved_state() -> str:
+    return MOVES[shelving()[0]][1]
+
+
+def fullest(**fields: Json) -> Json:
+    """The body of a checkpoint or fork that saves all that the runtime can, unless it says less."""
+    return fields if can("saved_memory") else {"memory": False, **fields}
 
 
 def put_into(sandbox: Sandbox, state: str) -> None:
@@ -53,7 +92,7 @@ def operations(sandbox: Sandbox) -> list[Json]:
 
 
 def checkpoint(sandbox: Sandbox, **fields: Json) -> str:
-    return sandbox.action("checkpoint", fields)["result"]["snapshot_id"]
+    return sandbox.action("checkpoint", fullest(**fields))["result"]["snapshot_id"]
 
 
 def roll_back(sandbox: Sandbox, name: str) -> None:
@@ -73,7 +112,7 @@ def snapshot_files(directory: Path) -> dict[str, Path]:
 @contextlib.contextmanager
 def forked(parent: Sandbox, **fields: Json) -> Iterator[list[Sandbox]]:
     """Children, which must all have been made, and are deleted at the end."""
-    results = parent.action("fork", fields)["result"]["results"]
+    results = parent.action("fork", fullest(**fields))["result"]["results"]
     with contextlib.ExitStack() as stack:
         children = [
             stack.enter_context(Sandbox(parent.api, parent.data_plane, result["sandbox_id"]))
@@ -104,8 +143,9 @@ def output_of(sandbox: Sandbox, entry: Json) -> bytes:
 
 
 def from_disk(sandbox: Sandbox, script: str) -> str:
-    """The output of a script that finds nothing in the guest's page cache."""
-    return sandbox.output(f"sync; echo 1 > /proc/sys/vm/drop_caches; {script}", user="root")
+    """The output of a script that finds nothing in a page cache that was saved with the guest."""
+    forget = "echo 1 > /proc/sys/vm/drop_caches;" if can("own_kernel") else ""
+    return sandbox.output(f"sync; {forget} {script}", user="root")
 
 
 def assert_cut_short(result: Result, word: str) -> None:
@@ -142,10 +182,14 @@ class Keeper:
     @staticmethod
     def ask(sandbox: Sandbox, question: str) -> str:
         script = 'printf "%s\\n" "$0" > /dev/shm/question && cat /dev/shm/answer'
-        return sandbox.output(["sh", "-c", script, question], timeout="2m")
+        return sandbox.output(["sh", "-c", script, question], timeout=scaled_duration(120))
 
     def assert_lives_in(self, sandbox: Sandbox) -> None:
         assert self.ask(sandbox, "echo $secret") == self.secret
+
+    def assert_copied_to(self, sandbox: Sandbox) -> None:
+        """As far as the runtime can: without saved memory, no process may have come along."""
+        (self.assert_lives_in if can("saved_memory") else self.assert_gone_from)(sandbox)
 
     @staticmethod
     def assert_gone_from(sandbox: Sandbox) -> None:

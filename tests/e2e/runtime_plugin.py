@@ -50,13 +50,7 @@ def ask_a_server() -> None:
         raise runtimes.Unusable(f"{berth_binary()} is missing: run `make build`")
     isolate()
     with Server(*NO_BOOT) as server:
-        reply = server.api.get("/v1/runtimes")
-        if reply.status == 404:  # until the route exists
-            entry = {"name": "qemu", "engine": "QEMU", "accelerator": "tcg", "resolves_to": "qemu"}
-            declared = {"capabilities": runtimes.CAPABILITIES, "available": True, "default": True}
-            runtimes.learn([entry | declared])
-        else:
-            runtimes.learn(reply.expect(200)["data"])
+        runtimes.learn(list(server.api.items("/v1/runtimes")))
 
 
 def skip_unless_it_fits(item: pytest.Item) -> None:

@@ -9,9 +9,11 @@ import select
 import pytest
 from contract import NO_SUCH_TEMPLATE, SEED, discard, unknown_id
 
-from harness import Response, new_key, wait_until
+from harness import Response, new_key, scaled, wait_until
 
 BODY_MAX = 2 << 20
+
+pytestmark = pytest.mark.runtime_independent
 
 
 @pytest.fixture(autouse=True)
@@ -156,7 +158,7 @@ def test_slow_requests_time_out_and_hold_up_nobody(api):
                 connection.sendall(b" ")
             return len(answered) == 2
 
-        wait_until(drip_until_answered, "the slow requests to be refused", 60)
+        wait_until(drip_until_answered, "the slow requests to be refused", scaled(60))
         for connection in (silent_head, silent_body, dripping_head, dripping_body):
             assert read_reply(connection).status == 408
         idle[0].sendall(b"GET /healthz HTTP/1.1\r\nHost: a\r\n\r\n")

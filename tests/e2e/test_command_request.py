@@ -62,23 +62,27 @@ def submit(sandbox, fields, **options):
     return sandbox.api.post(f"{sandbox.path}/commands", body, key=True, **options)
 
 
+@pytest.mark.runtime_independent
 @pytest.mark.parametrize("fields", AT_THE_LIMIT.values(), ids=AT_THE_LIMIT)
 def test_at_the_limit(shared_sandbox, fields):
     assert submit(shared_sandbox, fields).expect(201)["state"] == "pending"
 
 
+@pytest.mark.runtime_independent
 @pytest.mark.parametrize("fields", PAST_THE_LIMIT.values(), ids=PAST_THE_LIMIT)
 def test_past_the_limit(shared_sandbox, fields):
     error = submit(shared_sandbox, fields).error(400, "invalid_request")
     assert [error["details"]["field"]] == list(fields)
 
 
+@pytest.mark.runtime_independent
 @pytest.mark.parametrize("fields", WRONG_SHAPE, ids=str)
 def test_wrong_shape(shared_sandbox, fields):
     error = submit(shared_sandbox, fields).error(422, "invalid_request")
     assert error["details"]["field"].startswith(*fields)
 
 
+@pytest.mark.runtime_independent
 def test_pty_cannot_start_over_sse(shared_sandbox):
     fields = {"pty": {"cols": 80, "rows": 24}}
     reply = submit(shared_sandbox, fields, headers={"Accept": "text/event-stream"})

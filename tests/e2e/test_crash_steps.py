@@ -13,8 +13,9 @@ from collections.abc import Callable, Iterator
 
 import pytest
 from crash_support import SMALL, Shim, Witness, assert_holds_only, await_exit, delete_everything
+from lifecycle_support import checkpoint, fullest, shelved_state, shelving
 
-from harness import Command, Json, Server, new_key
+from harness import Command, Json, Server, can, new_key, scaled
 from harness.sandbox import TEMPLATE, command_body, succeeded
 
 SAMPLE = 6
@@ -40,7 +41,7 @@ class Crasher:
         try:
             yield
         except CUT_OFF:
-            assert self.server.process.wait(30) == -signal.SIGKILL
+            assert self.server.process.wait(scaled(30)) == -signal.SIGKILL
         finally:
             self.steps = self.shim.disarm()
         self.server.restart(signal.SIGKILL)
@@ -112,6 +113,11 @@ def states(server: Server) -> dict[str, str]:
     return {sandbox["id"]: sandbox["state"] for sandbox in server.api.items("/v1/sandboxes")}
 
 
+def for_memory(*calls: str) -> tuple[str, ...]:
+    """Calls that are made only to save or restore memory."""
+    return calls if can("saved_memory") else ()
+
+
 def test_create(crasher):
     server = crasher.server
 
@@ -122,24 +128,27 @@ def test_create(crasher):
             assert_holds_only(server, machines=1)
             assert sandbox.output("cd; echo kept > file; read word < file; echo $word") == "kept"
 
-    crasher.at_each_step(one_round, "mkdir", "clone", "link", "fsync", "sendmsg", "send")
+    crasher.at_each_step(
+        one_round, "mkdir", "fsync", "sendmsg", "send", *for_memory("clone", "link")
+    )
 
 
-def test_suspend(crasher, witness):
+def test_suspend_or_else_stop(crasher, witness):
     def one_round():
-        crasher.operate("POST", f"{witness.sandbox.path}:suspend")
-        assert witness.sandbox.state == "suspended"
-        assert_holds_only(crasher.server, machines=0, snapshots=1)
-        witness.sandbox.action("wake")
+        crasher.operate("POST", f"{witness.sandbox.path}:{shelving()[0]}")
+        witness.note_shelved()
+        assert witness.sandbox.state == shelved_state()
+        assert_holds_only(crasher.server, machines=0, shelved=1)
+        witness.unshelve()
         witness.check()
 
-    crasher.at_each_step(one_round, "clone", "write", "fsync", "rename", "unlink")
+    crasher.at_each_step(one_round, "unlink", *for_memory("clone", "write", "fsync", "rename"))
 
 
-def test_wake(crasher, witness):
+def test_wake_or_else_start(crasher, witness):
     def one_round():
-        witness.sandbox.action("suspend")
-        crasher.operate("POST", f"{witness.sandbox.path}:wake")
+        witness.shelve()
+        crasher.operate("POST", f"{witness.sandbox.path}:{shelving()[1]}")
         assert_holds_only(crasher.server, machines=1)
         witness.check()
 
@@ -150,7 +159,8 @@ def test_fork(crasher, witness):
     server, parent = crasher.server, witness.sandbox
 
     def one_round():
-        results = crasher.operate("POST", f"{parent.path}:fork", {"count": 2})["result"]["results"]
+        operation = crasher.operate("POST", f"{parent.path}:fork", fullest(count=2))
+        results = operation["result"]["results"]
         made = [result["sandbox_id"] for result in results if "error" not in result]
         # The instant is gone with the server, so a child that was not made by then is refused.
         assert len(results) == 2 and made
@@ -162,10 +172,10 @@ def test_fork(crasher, witness):
             child.delete()
         witness.check()
 
-    crasher.at_each_step(one_round, "clone", "write", "link", "unlink")
+    crasher.at_each_step(one_round, "clone", "write", "unlink", *for_memory("link"))
 
 
-@pytest.mark.parametrize("state", ["running", "suspended"])
+@pytest.mark.parametrize("state", ["running", "shelved"])
 def test_delete(crasher, state):
     server = crasher.server
 
@@ -174,9 +184,9 @@ def test_delete(crasher, state):
         command, stream = sandbox.start("echo up; exec sleep 1000")
         with stream:
             stream.read_until_output(b"up")
-        if state == "suspended":
-            sandbox.action("checkpoint")
-            sandbox.action("suspend")
+        if state == "shelved":
+            checkpoint(sandbox)
+            sandbox.action(shelving()[0])
         crasher.operate("DELETE", sandbox.path)
         assert states(server) == {}
         assert not server.leftovers()
@@ -192,7 +202,8 @@ def test_checkpoint(crasher, witness):
     server, sandbox = crasher.server, witness.sandbox
 
     def one_round():
-        saved = crasher.operate("POST", f"{sandbox.path}:checkpoint")["result"]["snapshot_id"]
+        operation = crasher.operate("POST", f"{sandbox.path}:checkpoint", fullest())
+        saved = operation["result"]["snapshot_id"]
         assert [each["id"] for each in server.api.items("/v1/snapshots")] == [saved]
         assert_holds_only(server, machines=1, snapshots=1)
         with server.create(snapshot=saved) as copy:
@@ -205,7 +216,7 @@ def test_checkpoint(crasher, witness):
 
 def test_rollback(crasher, witness):
     server, sandbox = crasher.server, witness.sandbox
-    saved = sandbox.action("checkpoint")["result"]["snapshot_id"]
+    saved = checkpoint(sandbox)
     witness.copy_in(sandbox).check()
 
     def one_round():
@@ -214,7 +225,7 @@ def test_rollback(crasher, witness):
         assert_holds_only(server, machines=1, snapshots=1)
         history = server.api.items(f"{sandbox.path}/commands")
         running = [each["inherited_from"] for each in history if not each["ended_at"]]
-        assert running == [witness.command.id]
+        assert running == ([witness.command.id] if can("saved_memory") else [])
         witness.copy_in(sandbox).check()
 
     crasher.at_each_step(one_round, "clone", "write", "unlink")
@@ -255,7 +266,7 @@ def test_recovery_itself(crasher, witness):
         command, stream = lost.start("exec sleep 1000")
         stream.close()
         server.kill()
-        (pid,) = machine.pids
+        pid = machine.leader
         os.kill(pid, signal.SIGKILL)
         await_exit([pid])
 
@@ -263,7 +274,7 @@ def test_recovery_itself(crasher, witness):
         try:
             server.start()
         except AssertionError:
-            assert server.process.wait(30) == -signal.SIGKILL
+            assert server.process.wait(scaled(30)) == -signal.SIGKILL
         crasher.steps = shim.disarm()
         server.restart(signal.SIGKILL)
 

@@ -84,23 +84,27 @@ def refusal(api, fields):
     return api.post("/v1/sandboxes", {**SEED, **fields}, key=True)
 
 
+@pytest.mark.runtime_independent
 @pytest.mark.parametrize("fields", AT_THE_LIMIT.values(), ids=AT_THE_LIMIT)
 def test_at_the_limit(api, fields):
     operation = attempt_create(api, {**NO_SUCH_TEMPLATE, **fields})
     assert operation["terminal_error_code"] == "not_found"
 
 
+@pytest.mark.runtime_independent
 @pytest.mark.parametrize(("fields", "field"), PAST_THE_LIMIT.values(), ids=PAST_THE_LIMIT)
 def test_past_the_limit(api, fields, field):
     assert refusal(api, fields).error(400, "invalid_request")["details"] == {"field": field}
 
 
+@pytest.mark.runtime_independent
 @pytest.mark.parametrize(("fields", "field"), WRONG_SHAPE, ids=str)
 def test_wrong_shape(api, fields, field):
     error = refusal(api, fields).error(422, "invalid_request")
     assert error["details"]["field"].startswith(field)
 
 
+@pytest.mark.runtime_independent
 @pytest.mark.parametrize("template", BAD_TEMPLATES, ids=lambda text: text[:24])
 def test_bad_template_syntax(api, template):
     error = refusal(api, {"template": template}).error(422, "invalid_request")
@@ -113,6 +117,7 @@ def test_template_by_name_and_by_digest(api, shared_sandbox):
         assert attempt_create(api, {"template": template})["state"] == "succeeded"
 
 
+@pytest.mark.runtime_independent
 @pytest.mark.parametrize("template", ["seed:other", f"seed@sha256:{'0' * 64}"])
 def test_template_without_that_release(api, template):
     operation = attempt_create(api, {"template": template})
@@ -120,19 +125,25 @@ def test_template_without_that_release(api, template):
     assert operation["terminal_error"]["reason"] == "template_release_not_found"
 
 
+@pytest.mark.runtime_independent
 @pytest.mark.parametrize("runtime", ["fc", "firecracker", "qemu"])
 def test_microvm_runtimes(server, runtime):
+    listed = {each["name"]: each for each in server.api.items("/v1/runtimes")}
+    promised = listed[runtime.replace("firecracker", "fc")]["resolves_to"]
+    assert promised in ({"qemu"} if runtime == "qemu" else {"fc", "qemu"})
     with server.create(runtime=runtime) as sandbox:
-        assert sandbox.get()["isolation"]["runtime"] == "qemu"
+        assert sandbox.get()["isolation"]["runtime"] == promised
 
 
-@pytest.mark.parametrize("runtime", ["ch", "cloud-hypervisor", "gv", "gvisor", "container"])
+@pytest.mark.runtime_independent
+@pytest.mark.parametrize("runtime", ["ch", "cloud-hypervisor", "gv", "gvisor"])
 def test_other_runtimes_fail_and_nothing_stands_in(api, runtime):
     operation = attempt_create(api, {**SEED, "runtime": runtime})
     assert operation["state"] == "failed"
     assert operation["terminal_error_code"] == "failed_precondition"
 
 
+@pytest.mark.runtime_independent
 @pytest.mark.parametrize(
     "egress",
     [

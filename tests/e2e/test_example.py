@@ -243,6 +243,7 @@ def scripted(replies, tmp_path):
         yield run
 
 
+@pytest.mark.runtime_independent
 def test_each_request_is_saved_before_it_is_sent(scripted):
     saved = {}
 
@@ -260,6 +261,7 @@ def test_each_request_is_saved_before_it_is_sent(scripted):
         assert saved[name][step]["body"] == json.loads(sent[name].body or "null")
 
 
+@pytest.mark.runtime_independent
 @pytest.mark.parametrize(
     ("request_line", "reply", "cause"),
     [
@@ -288,6 +290,7 @@ def test_a_failure_is_noticed_and_ends_the_run(scripted, replies, request_line, 
     assert line(scripted.front.requests[-1]) == request_line
 
 
+@pytest.mark.runtime_independent
 def test_resume_does_not_forget_a_resync(scripted, replies):
     replies[EVENTS] = stream(RESYNC)
     scripted.run().failed("incomplete")
@@ -295,6 +298,7 @@ def test_resume_does_not_forget_a_resync(scripted, replies):
     scripted.resume().failed("incomplete")
 
 
+@pytest.mark.runtime_independent
 @pytest.mark.parametrize("filler", [b"", b": keep-alive\n\n"], ids=["silence", "comments"])
 def test_a_stalled_stream_times_out(scripted, replies, filler):
     over = threading.Event()
@@ -312,6 +316,7 @@ def test_a_stalled_stream_times_out(scripted, replies, filler):
     assert scripted.files["stdout.log"] == b"hello\n"
 
 
+@pytest.mark.runtime_independent
 def test_resume_attaches_to_no_other_command(scripted, replies):
     replies[EVENTS] = stream(HELLO)
     scripted.run().failed("before the command's exit")
@@ -320,6 +325,7 @@ def test_resume_attaches_to_no_other_command(scripted, replies):
     assert line(scripted.front.requests[-1]) == COMMAND
 
 
+@pytest.mark.runtime_independent
 def test_resume_refuses_what_it_cannot_safely_repeat(scripted, replies):
     replies[CREATE] = None
     scripted.run().failed("without response")
@@ -336,6 +342,7 @@ def test_resume_refuses_what_it_cannot_safely_repeat(scripted, replies):
     assert len(scripted.front.requests) == 1
 
 
+@pytest.mark.runtime_independent
 def test_an_unproven_deletion_removes_nothing(scripted, replies):
     scripted.run().succeeded()
     arguments = ("delete", scripted.directory, "--yes")
@@ -362,6 +369,7 @@ def test_an_unproven_deletion_removes_nothing(scripted, replies):
     assert first.headers["Idempotency-Key"] != second.headers["Idempotency-Key"]
 
 
+@pytest.mark.runtime_independent
 def test_no_proxy_and_no_redirect_is_followed(scripted, replies):
     with Front(lambda _: json_reply(500, {})) as other:
         scripted.env |= dict.fromkeys(("http_proxy", "HTTP_PROXY", "all_proxy"), other.url)
@@ -370,6 +378,7 @@ def test_no_proxy_and_no_redirect_is_followed(scripted, replies):
         assert other.requests == []
 
 
+@pytest.mark.runtime_independent
 @pytest.mark.parametrize(
     ("variable", "value", "cause"),
     [

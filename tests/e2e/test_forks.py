@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from contract import host_memory_mib, until_file
 from lifecycle_support import (
+    MEMORY_OR_DISK,
+    SUSPENDED,
     Keeper,
     bring_back,
     failure,
@@ -14,14 +16,17 @@ from lifecycle_support import (
     first_look,
     forked,
     from_disk,
+    fullest,
     heir_of,
     output_of,
     processes,
     put_into,
+    shelving,
+    sleep_action,
     start_witness,
 )
 
-from harness import host, new_key, wait_until
+from harness import can, host, new_key, wait_until
 
 GIB = 1 << 30
 
@@ -40,8 +45,8 @@ def identity(status):
     return status.st_dev, status.st_ino
 
 
-@pytest.mark.parametrize("memory", [True, False], ids=["memory", "disk"])
-@pytest.mark.parametrize("state", ["running", "paused", "suspended"])
+@pytest.mark.parametrize("memory", MEMORY_OR_DISK)
+@pytest.mark.parametrize("state", ["running", "paused", SUSPENDED])
 def test_children_start_from_the_parent_and_go_their_own_ways(sandbox, state, memory):
     keeper = Keeper(sandbox)
     sandbox.output("echo inherited > /tmp/file")
@@ -66,7 +71,8 @@ def test_children_start_from_the_parent_and_go_their_own_ways(sandbox, state, me
 
 def test_defaults_and_replay(server, api, sandbox):
     key = new_key()
-    first, again = (api.post(f"{sandbox.path}:fork", key=key).expect(202) for _ in range(2))
+    body = fullest() or None
+    first, again = (api.post(f"{sandbox.path}:fork", body, key=key).expect(202) for _ in range(2))
     operation = api.finish(first)
     (result,) = operation["result"]["results"]
     with server.sandbox(result["sandbox_id"]) as child:
@@ -90,9 +96,13 @@ def test_children_inherit_settings_unless_the_request_has_others(server):
             for key in ("template", "template_digest", "effective_resources", "isolation"):
                 assert child.get()[key] == parent.get()[key]
         shown = [[child.get()[key] for key in overrides] for child in (alike, different)]
-        assert shown == [[{"from": "parent"}, "3600s", "suspend"], [{"own": 1}, "7200s", "delete"]]
+        assert shown == [
+            [{"from": "parent"}, "3600s", sleep_action()],
+            [{"own": 1}, "7200s", "delete"],
+        ]
 
 
+@pytest.mark.runtime_independent
 @pytest.mark.parametrize(
     ("body", "status", "field"),
     [
@@ -112,19 +122,19 @@ def test_bad_requests(api, shared_sandbox, body, status, field):
 
 def test_stopped_sandbox_does_not_fork(sandbox):
     sandbox.action("stop")
-    assert failure(sandbox.try_action("fork"), "conflict")["state"] == "stopped"
+    assert failure(sandbox.try_action("fork", fullest()), "conflict")["state"] == "stopped"
 
 
 def test_each_of_a_thousand_children_has_a_result(reconfigure):
     server = reconfigure("--overcommit", f"{3.5 * 1024 / host_memory_mib():.4f}")
     with server.create() as parent:
         keeper = Keeper(parent)
-        results = parent.action("fork", {"count": 1000})["result"]["results"]
+        results = parent.action("fork", fullest(count=1000))["result"]["results"]
         children = [server.sandbox(each["sandbox_id"]) for each in results if "error" not in each]
         listed = {each["id"] for each in server.api.items("/v1/sandboxes")}
         for child in children:
             with child:
-                keeper.assert_lives_in(child)
+                keeper.assert_copied_to(child)
 
         assert (len(results), len(children)) == (1000, 2)
         assert listed == {parent.id, *(child.id for child in children)}
@@ -136,6 +146,7 @@ def test_each_of_a_thousand_children_has_a_result(reconfigure):
     assert server.jails() == []
 
 
+@pytest.mark.needs("saved_memory")
 @pytest.mark.parametrize("state", ["paused", "suspended"])
 def test_clock_randomness_and_identity_are_fresh_before_user_code_goes_on(sandbox, state):
     witness = start_witness(sandbox)
@@ -157,6 +168,7 @@ def test_clock_randomness_and_identity_are_fresh_before_user_code_goes_on(sandbo
     assert len({look.random for look in looks}) == 4, looks
 
 
+@pytest.mark.needs("saved_memory")
 def test_children_share_one_memory_file_that_no_vmm_can_write(poolless_server):
     server = poolless_server
     before = host.stored(server.state_dir)
@@ -186,6 +198,14 @@ def test_children_share_one_memory_file_that_no_vmm_can_write(poolless_server):
     assert host.stored(server.state_dir) == before
 
 
+def test_children_of_the_disk_have_an_identity_of_their_own(sandbox):
+    script = "hostname; cd /proc/sys/kernel/random; cat /etc/machine-id boot_id"
+    before = sandbox.output(script)
+    with forked(sandbox, count=2, memory=False) as children:
+        seen = [word for each in (sandbox, *children) for word in each.output(script).split()]
+    assert (seen[:3], len(set(seen))) == (before.split(), 9)
+
+
 def test_children_keep_their_address_each_in_a_network_of_its_own(poolless_server):
     with poolless_server.create() as parent, forked(parent, count=2) as children:
         assert len({each.output(["hostname", "-I"]) for each in (parent, *children)}) == 1
@@ -193,6 +213,7 @@ def test_children_keep_their_address_each_in_a_network_of_its_own(poolless_serve
         assert len({os.readlink(f"/proc/{pid}/ns/net") for pid in holders}) == len(holders) >= 4
 
 
+@pytest.mark.needs("saved_memory")
 def test_children_run_inherited_commands_under_new_sessions(sandbox):
     command, stream = sandbox.start(f"echo before; {until_file('word')}; cat word; exit 3")
     stream.read_until_output(b"before\n")
@@ -217,21 +238,24 @@ def test_children_run_inherited_commands_under_new_sessions(sandbox):
     assert (result.stdout, result.exit_code) == (b"before\nparent\n", 3)
 
 
-def test_forks_of_forks_suspend_and_wake_when_their_ancestors_are_gone(poolless_server):
+def test_forks_of_forks_end_and_come_back_when_their_ancestors_are_gone(poolless_server):
     server = poolless_server
     before = host.stored(server.state_dir)
     current = server.create()
     try:
         keeper = Keeper(current)
         for generation, count in enumerate((2, 1, 2)):
-            keeper.ask(current, f'line="$line {generation}"; echo {generation} >> /tmp/line')
-            results = current.action("fork", {"count": count})["result"]["results"]
+            if can("saved_memory"):
+                keeper.ask(current, f'line="$line {generation}"')
+            current.output(f"echo {generation} >> /tmp/line")
+            results = current.action("fork", fullest(count=count))["result"]["results"]
             *gone, current = current, *(server.sandbox(each["sandbox_id"]) for each in results)
             for relative in gone:
                 relative.delete()
-            current.action("suspend")
-            current.action("wake")
-        assert keeper.ask(current, "echo $secret $line") == f"{keeper.secret} 0 1 2"
+            for action in shelving():
+                current.action(action)
+        if can("saved_memory"):
+            assert keeper.ask(current, "echo $secret $line") == f"{keeper.secret} 0 1 2"
         assert from_disk(current, "cat /tmp/line").split() == ["0", "1", "2"]
     finally:
         current.delete()

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from crash_support import MIB, SMALL, Witness, assert_holds_only, delete_everything, file_system
+from lifecycle_support import checkpoint, shelved_state, shelving
 
 from harness import Json, Server, host, wait_until
 
@@ -86,6 +87,7 @@ def assert_lacks_space(operation: Json) -> None:
     assert operation["terminal_error"].get("reason") == "node_disk_capacity", operation
 
 
+@pytest.mark.needs("full_disk_hold")
 def test_a_guest_that_writes_is_held_until_there_is_room(server, disk):
     writer, bystander = Witness.start(server.create()), Witness.start(server.create())
     sandbox = writer.sandbox
@@ -116,6 +118,7 @@ def test_a_guest_that_writes_is_held_until_there_is_room(server, disk):
     assert_holds_only(server, machines=2)
 
 
+@pytest.mark.needs("saved_memory")
 def test_saving_fails_cleanly_and_the_guest_goes_on(server, disk):
     witness = Witness.start(server.create())
     sandbox = witness.sandbox
@@ -134,6 +137,48 @@ def test_saving_fails_cleanly_and_the_guest_goes_on(server, disk):
     sandbox.action("suspend")
     sandbox.action("wake")
     witness.check()
+
+
+@pytest.mark.lacks("full_disk_hold")
+def test_a_guest_that_writes_gets_an_error_and_keeps_what_it_had_synced(server, disk):
+    writer, bystander = Witness.start(server.create()), Witness.start(server.create())
+    sandbox = writer.sandbox
+    digest = sandbox.output("cd; head -c 1M /dev/urandom > block; sync block .; md5sum block")
+    write = "cd; cat" + " block" * 40 + " | dd of=big bs=1M iflag=fullblock oflag=direct conv=fsync"
+    disk.fill(leave_in_volume=10 * MIB)
+
+    failed = sandbox.run(write)
+    assert failed.exit_code == 1 and b"dd: " in failed.stderr
+    server.restart(signal.SIGKILL)
+    assert (sandbox.state, bystander.sandbox.state) == ("running", "running")
+
+    disk.make_room()
+    bystander.check()
+    # Its file system may have turned read-only, which lasts until the next start.
+    sandbox.action("kill")
+    sandbox.action("start")
+    writer.has_process = False
+    writer.check()
+    assert sandbox.output("cd; md5sum block") == digest
+    sandbox.output(write)
+    assert_holds_only(server, machines=2)
+
+
+def test_saving_the_disk_fails_cleanly_and_the_guest_goes_on(server, disk):
+    witness = Witness.start(server.create())
+    witness.sandbox.output(["sync"])
+    stored = host.stored(server.state_dir)
+    disk.fill(leave_in_volume=0)
+
+    for action in ("checkpoint", "fork"):
+        assert_lacks_space(witness.sandbox.try_action(action, {"memory": False}))
+        assert witness.sandbox.state == "running"
+        assert host.stored(server.state_dir) == stored
+    assert list(server.api.items("/v1/snapshots")) == []
+
+    disk.make_room()
+    witness.check()
+    checkpoint(witness.sandbox, memory=False)
 
 
 def test_heavy_output_waits_and_is_not_lost(server, disk):
@@ -156,29 +201,29 @@ def test_heavy_output_waits_and_is_not_lost(server, disk):
 
 
 def test_reads_deletes_and_restarts_work_and_the_rest_is_refused(server, disk):
-    running, suspended, stopped, unwanted = (Witness.start(server.create()) for _ in range(4))
-    suspended.sandbox.action("suspend")
+    running, shelved, stopped, unwanted = (Witness.start(server.create()) for _ in range(4))
+    shelved.shelve()
     stopped.sandbox.action("stop")
     disk.fill(leave_in_volume=0)
 
     created = server.api.operate("POST", "/v1/sandboxes", {"template": "seed:latest"})
     assert_lacks_space(created)
-    assert_lacks_space(suspended.sandbox.try_action("wake"))
+    assert_lacks_space(shelved.sandbox.try_action(shelving()[1]))
     assert_lacks_space(stopped.sandbox.try_action("start"))
     for number in (signal.SIGKILL, signal.SIGTERM):
         server.restart(number)
-        found = [witness.sandbox.state for witness in (running, suspended, stopped)]
-        assert found == ["running", "suspended", "stopped"]
-        assert suspended.command.output().decode().split() == [suspended.secret]
+        found = [witness.sandbox.state for witness in (running, shelved, stopped)]
+        assert found == ["running", shelved_state(), "stopped"]
+        assert shelved.command.output().decode().split() == [shelved.secret]
     unwanted.sandbox.delete()
     server.sandbox(created["target_id"]).delete()
-    assert_holds_only(server, machines=1, snapshots=1, resting=1)
+    assert_holds_only(server, machines=1, shelved=1, resting=1)
 
     disk.make_room()
-    suspended.sandbox.action("wake")
+    shelved.unshelve()
     stopped.sandbox.action("start")
     assert stopped.sandbox.output("cd; cat runs") == "ran"
-    for witness in (running, suspended):
+    for witness in (running, shelved):
         witness.check()
 
 
@@ -228,7 +273,7 @@ def test_a_file_system_with_reflink_needs_no_image():
         saved = witness.sandbox.action("checkpoint", {"memory": False})["result"]["snapshot_id"]
         assert before - free_bytes(root) < 16 * MIB
         assert server.create(snapshot=saved).output("cd; wc -c < big") == str(32 * MIB)
-        witness.sandbox.action("suspend")
+        witness.shelve()
         server.restart(signal.SIGKILL)
-        witness.sandbox.action("wake")
+        witness.unshelve()
         witness.check()

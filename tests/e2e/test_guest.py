@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from harness import wait_until
+from harness import can, host, runtime, wait_until
 
 CHECKS = {
     "Debian 13": ". /etc/os-release; [ $ID$VERSION_ID = debian13 ]",
@@ -49,21 +49,31 @@ def test_python(shared_sandbox):
     shared_sandbox.run(["python3", "-c", PYTHON]).check()
 
 
-def test_guest_has_a_kernel_of_its_own_and_says_how_it_runs(server, shared_sandbox):
-    isolation = shared_sandbox.get()["isolation"]
-    assert set(isolation) == {"runtime", "engine", "accelerator"}
-    assert (isolation["runtime"], isolation["engine"][:5]) == ("qemu", "QEMU ")
-    assert "cloud" in shared_sandbox.output(["uname", "-r"])
-    with open(f"/proc/{server.vmm_pids()[0]}/cmdline") as file:
-        arguments = file.read().split("\0")
-    assert arguments[arguments.index("-accel") + 1].split(",")[0] == isolation["accelerator"]
+def test_sandbox_says_how_it_runs(shared_sandbox):
+    assert shared_sandbox.get()["isolation"] == {
+        "runtime": runtime().name,
+        "engine": runtime().engine,
+        "accelerator": runtime().accelerator,
+    }
+    # The host may well run the same release, but it has been up for longer than any guest.
+    with open("/proc/stat") as file:
+        (host_boot,) = (line.strip() for line in file if line.startswith("btime"))
+    assert (shared_sandbox.output("grep btime /proc/stat") != host_boot) == can("own_kernel")
+
+
+def test_machine_uses_kvm_only_if_it_says_so(poolless_server):
+    with poolless_server.create() as sandbox:
+        (pid,) = poolless_server.vmm_pids()
+        has_vcpu = any("kvm-vcpu" in name for name in host.descriptors(pid).values())
+        assert has_vcpu == (sandbox.get()["isolation"]["accelerator"] == "kvm")
 
 
 @pytest.mark.parametrize("origin", ["server", "poolless_server"])
 def test_clock_is_right_for_the_first_command(request, origin):
     server = request.getfixturevalue(origin)
     started = (server.state_dir / "server.json").stat().st_mtime
-    wait_until(lambda: time.time() > started + 10, "the snapshot and the pool to grow old")
+    age = 10 if can("own_kernel") else 0  # only then is there a clock that could have stood still
+    wait_until(lambda: time.time() > started + age, "the snapshot and the pool to grow old")
 
     with server.create() as sandbox:
         before = time.time()

@@ -20,6 +20,7 @@ def twins(send):
         return list(pool.map(lambda _: send(), range(8)))
 
 
+@pytest.mark.runtime_independent
 @pytest.mark.parametrize("key", [False, "", "k" * 1025, "caf\xe9"], ids=lambda key: str(key)[:8])
 def test_mutations_need_a_valid_key(api, shared_sandbox, key):
     path = shared_sandbox.path
@@ -32,6 +33,7 @@ def test_mutations_need_a_valid_key(api, shared_sandbox, key):
     assert shared_sandbox.state == "running"
 
 
+@pytest.mark.runtime_independent
 @pytest.mark.parametrize("key", ["k", "k" * 1024, "a b\tc'\"%s~"], ids=len)
 def test_keys_at_the_limits(api, key):
     first = api.post(SANDBOXES, NO_SUCH_TEMPLATE, key=key)
@@ -65,12 +67,14 @@ def test_create_and_delete_replay_after_deletion(api, body):
     api.get(path).error(404, "not_found")
 
 
+@pytest.mark.runtime_independent
 def test_refused_request_does_not_use_up_its_key(api):
     key = new_key()
     api.post(SANDBOXES, {**SEED, "name": "n" * 300}, key=key).error(400, "invalid_request")
     discard(api, api.post(SANDBOXES, NO_SUCH_TEMPLATE, key=key).expect(202))
 
 
+@pytest.mark.runtime_independent
 def test_keys_belong_to_an_organization(api, stranger):
     key = new_key()
     ours = api.post(SANDBOXES, NO_SUCH_TEMPLATE, key=key).expect(202)

@@ -61,6 +61,7 @@ def unknown_routes():
     return routes_of(unknown_id("sbx_"), unknown_id("proc_"), unknown_id("op_"))
 
 
+@pytest.mark.runtime_independent
 def test_first_credentials_are_generated_and_private(server, poolless_server, api):
     mode = (server.state_dir / "credentials.json").stat().st_mode
     assert stat.S_IMODE(mode) == 0o600
@@ -80,6 +81,7 @@ def test_records_hold_no_secret(server, admin, shared_sandbox):
         assert secret.encode() not in records
 
 
+@pytest.mark.runtime_independent
 def test_login_and_logout(server, api):
     session = log_in(api, server.credentials["email"], server.credentials["password"]).expect(200)
     user, org = session["user"], session["org"]
@@ -101,6 +103,7 @@ def test_login_and_logout(server, api):
     client.get("/v1/sandboxes").error(401, "unauthorized")
 
 
+@pytest.mark.runtime_independent
 def test_login_does_not_tell_which_part_was_wrong(server, api):
     wrong_password = log_in(api, server.credentials["email"], PASSWORD)
     wrong_email = log_in(api, "' OR 1=1 --@example.com", server.credentials["password"])
@@ -109,6 +112,7 @@ def test_login_does_not_tell_which_part_was_wrong(server, api):
     assert_plain_error(api.post("/auth/v1/sessions", {"email": "root@local"}), 422)
 
 
+@pytest.mark.runtime_independent
 @pytest.mark.parametrize("kind", ["none", "empty", "unknown", "basic", "attach"])
 def test_management_routes_refuse_other_tokens(api, shared_sandbox, kind):
     authorization = {
@@ -164,6 +168,7 @@ def test_another_organization_sees_what_is_missing(sandbox, stranger):
     assert stream.finish().exit_code == 143
 
 
+@pytest.mark.runtime_independent
 def test_members_share_their_organizations_sandboxes(admin, shared_sandbox):
     org_id = admin.get("/auth/v1/me").expect(200)["org"]["id"]
     email = f"{new_key()}@example.com"
@@ -174,6 +179,7 @@ def test_members_share_their_organizations_sandboxes(admin, shared_sandbox):
     assert_plain_error(member.get(ORGS), 403)
 
 
+@pytest.mark.runtime_independent
 def test_admin_routes_need_the_login_of_a_managing_admin(api, admin, org):
     email = f"{new_key()}@example.com"
     user = {"email": email, "password": PASSWORD, "role": "admin"}
@@ -190,6 +196,7 @@ def test_admin_routes_need_the_login_of_a_managing_admin(api, admin, org):
         assert_plain_error(foreign_admin.request(method, route), 403)
 
 
+@pytest.mark.runtime_independent
 def test_organizations(admin, org):
     assert admin.get(f"{ORGS}/{org['id']}").expect(200) == org
     assert org in admin.get(ORGS).expect(200)
@@ -200,6 +207,7 @@ def test_organizations(admin, org):
     assert_plain_error(admin.get(f"{ORGS}/1"), 400)
 
 
+@pytest.mark.runtime_independent
 def test_key_acts_as_its_user_until_revoked(admin, org):
     path = f"{ORGS}/{org['id']}/api-keys"
     user = admin.get(f"{ORGS}/{org['id']}/users").expect(200)[0]
@@ -222,11 +230,13 @@ def test_key_acts_as_its_user_until_revoked(admin, org):
     assert_plain_error(admin.delete(f"{path}/{new_key()}"), 404)
 
 
+@pytest.mark.runtime_independent
 def test_key_opens_only_its_surfaces(admin, own_keys):
     created = admin.post(own_keys, {"name": "e2b", "allowed_surfaces": ["ecw"]}).expect(201)
     admin.with_token(created["secret"]).get("/v1/sandboxes").error(401, "unauthorized")
 
 
+@pytest.mark.runtime_independent
 @pytest.mark.parametrize(
     ("change", "status"),
     [

@@ -5,9 +5,19 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from contract import FOREVER, SEED, is_about, moment
-from lifecycle_support import Keeper, await_state, failure, operations, put_into
+from lifecycle_support import (
+    SUSPENDED,
+    Keeper,
+    await_state,
+    failure,
+    operations,
+    put_into,
+    sleep_action,
+    sleep_state,
+    with_memory,
+)
 
-from harness import new_key, wait_until
+from harness import can, new_key, wait_until
 
 ACCESS = {"kind": "inactivity", "activity_source": "access"}
 COMMAND = {"kind": "inactivity", "activity_source": "command"}
@@ -60,13 +70,13 @@ def idle_settings(sandbox):
     return shown["idle_timeout"], shown["idle_action"]
 
 
-def test_default_suspends_after_six_hours_and_never_deletes(sandbox):
+def test_default_sleeps_after_six_hours_and_never_deletes(sandbox):
     shown = sandbox.get()
-    assert idle_settings(sandbox) == ("21600s", "suspend")
+    assert idle_settings(sandbox) == ("21600s", sleep_action())
     assert is_about(timedelta(hours=6), shown["updated_at"], shown["expires_at"])
     sandbox.action("pause")
-    assert sandbox.get()["expires_at"] is not None
-    sandbox.action("suspend")
+    assert (sandbox.get()["expires_at"] is not None) == can("saved_memory")
+    sandbox.action(sleep_action())
     assert sandbox.get()["expires_at"] is None
 
 
@@ -79,11 +89,11 @@ def test_only_reaching_into_the_guest_puts_the_deadline_off(api, sandbox):
     assert moment(sandbox.get()["expires_at"]) > moment(deadline)
 
 
-def test_idle_timeout_suspends_and_access_wakes(server):
+def test_idle_timeout_sleeps_and_access_wakes(server):
     with server.create(idle_timeout="1s") as sandbox:
         keeper = Keeper(sandbox)
         for _ in range(2):
-            await_state(sandbox, "suspended")
+            await_state(sandbox, sleep_state())
             keeper.assert_lives_in(sandbox)
         origins = {each["origin"] for each in operations(sandbox) if each["kind"] == "wake_sandbox"}
         assert origins == {"access"}
@@ -99,6 +109,8 @@ def test_idle_timeout_may_delete(server):
 
 def test_stages_follow_each_other_and_none_comes_early(sandbox):
     stages = {"pause": 1, "suspend": 2, "stop": 3, "delete": 4}
+    if not can("saved_memory"):
+        del stages["suspend"]
     wanted = policy(ACCESS, *(f"{at}s {action}" for action, at in stages.items()))
     since = moment(set_policy(sandbox, wanted)["started_at"])
     await_deletion(sandbox)
@@ -114,7 +126,7 @@ def test_stages_follow_each_other_and_none_comes_early(sandbox):
     [
         ("running", "pause", "paused"),
         ("paused", "stop", "stopped"),
-        ("suspended", "stop", "stopped"),
+        with_memory("suspended", "stop", "stopped"),
     ],
 )
 def test_stage_keeps_the_disk(sandbox, source, action, state):
@@ -122,7 +134,9 @@ def test_stage_keeps_the_disk(sandbox, source, action, state):
     put_into(sandbox, source)
     set_policy(sandbox, policy(ACCESS, f"0.2s {action}"))
     await_state(sandbox, state)
-    assert (sandbox.get()["expires_at"], idle_settings(sandbox)) == (None, (None, None))
+    # One stage with the runtime's own way to sleep is what an idle timeout stands for.
+    shown = ("0.2s", action) if action == sleep_action() else (None, None)
+    assert (sandbox.get()["expires_at"], idle_settings(sandbox)) == (None, shown)
 
     set_policy(sandbox, {})
     sandbox.action("start" if state == "stopped" else "wake")
@@ -168,7 +182,7 @@ def test_busy_guest_puts_a_stage_off_only_so_far(sandbox):
     assert seconds_between(since, automatic(sandbox)[0][1]) >= 3.5
 
 
-@pytest.mark.parametrize("state", ["paused", "suspended"])
+@pytest.mark.parametrize("state", ["paused", SUSPENDED])
 @pytest.mark.parametrize("trigger", [None, "command", "access"])
 def test_what_wakes_a_sandbox(server, api, trigger, state):
     with server.create(auto_lifecycle={"wake": {"on": [trigger] if trigger else []}}) as sandbox:
@@ -188,7 +202,7 @@ def test_what_wakes_a_sandbox(server, api, trigger, state):
 
 def test_timeout_that_deletes_wakes_nothing(server, api):
     with server.create(idle_timeout="1.5h", idle_action="delete") as sandbox:
-        sandbox.action("suspend")
+        sandbox.action(sleep_action())
         assert idle_settings(sandbox) == ("5400s", "delete")
         assert sandbox.get()["expires_at"] is not None
         api.get(f"{sandbox.path}/processes").error(409, "conflict")
@@ -208,16 +222,17 @@ def test_set_timeout_restarts_the_clock_once(sandbox):
     set_timeout(sandbox, "3m", key).error(409, "idempotency_conflict")
 
     set_timeout(sandbox, "1s").expect(200)
-    await_state(sandbox, "suspended")
+    await_state(sandbox, sleep_state())
     assert set_timeout(sandbox, "1h").expect(200)["expires_at"] is None
-    assert (sandbox.state, idle_settings(sandbox)) == ("suspended", ("3600s", "suspend"))
+    assert (sandbox.state, idle_settings(sandbox)) == (sleep_state(), ("3600s", sleep_action()))
 
 
 def test_set_timeout_refusals(sandbox):
     for timeout, status in [("1.5s", 400), ("49711d", 400), ("0s", 422), (5, 422), (None, 422)]:
         set_timeout(sandbox, timeout).error(status, "invalid_request")
     set_timeout(sandbox, "1h", key=False).error(400, "invalid_request")
-    for other in ({}, policy(COMMAND, "1h suspend"), policy(ACCESS, "1h suspend", "2h delete")):
+    sleep = f"1h {sleep_action()}"
+    for other in ({}, policy(COMMAND, sleep), policy(ACCESS, sleep, "2h delete")):
         set_policy(sandbox, other)
         set_timeout(sandbox, "1h").error(412, "failed_precondition")
 
@@ -239,6 +254,7 @@ BAD_POLICIES = {
 }
 
 
+@pytest.mark.runtime_independent
 @pytest.mark.parametrize("name", BAD_POLICIES)
 def test_bad_policy(api, shared_sandbox, name):
     bad, status = BAD_POLICIES[name]
@@ -252,10 +268,10 @@ def test_bad_policy(api, shared_sandbox, name):
 
 def test_patch_changes_only_what_it_names(server):
     with server.create(metadata={"old": 1}, idle_timeout="1h") as sandbox:
-        sandbox.action("suspend")
+        sandbox.action(sleep_action())
         patch(sandbox, metadata={"new": True})
-        assert (sandbox.get()["metadata"], sandbox.state) == ({"new": True}, "suspended")
-        assert idle_settings(sandbox) == ("3600s", "suspend")
+        assert (sandbox.get()["metadata"], sandbox.state) == ({"new": True}, sleep_state())
+        assert idle_settings(sandbox) == ("3600s", sleep_action())
 
         set_policy(sandbox, policy(ACCESS, *(f"{hour + 1}h delete" for hour in range(100))))
         shown = sandbox.get()
@@ -263,7 +279,10 @@ def test_patch_changes_only_what_it_names(server):
         assert (shown["metadata"], shown["idle_timeout"]) == ({"new": True}, None)
 
         patch(sandbox, metadata={}, auto_lifecycle={"mode": "inherit_template_default"})
-        assert (sandbox.get()["metadata"], idle_settings(sandbox)) == ({}, ("21600s", "suspend"))
+        assert (sandbox.get()["metadata"], idle_settings(sandbox)) == (
+            {},
+            ("21600s", sleep_action()),
+        )
 
 
 def test_patch_of_resources(api, sandbox):
@@ -273,7 +292,7 @@ def test_patch_of_resources(api, sandbox):
 
     assert cores() == 2
     patch(sandbox, resources={"vcpu": 1})
-    for actions in ((), ("suspend", "wake")):
+    for actions in ((), (sleep_action(), "wake")):
         for action in actions:
             sandbox.action(action)
         assert (cores(), sandbox.get()["effective_resources"]["vcpu"]) == (1, 1)

@@ -7,7 +7,16 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from contract import FOREVER, is_about, keys, moment, numbers, unknown_id
-from lifecycle_support import checkpoint, put_into, submit
+from lifecycle_support import (
+    SUSPEND,
+    SUSPENDED,
+    checkpoint,
+    put_into,
+    shelved_state,
+    shelving,
+    sleep_action,
+    submit,
+)
 
 from harness import new_key, run_berth, wait_until
 from harness.client import Refused
@@ -49,7 +58,7 @@ def test_stats_follow_what_the_guest_does(sandbox):
     assert after["cpu_usage_usec"] > before["cpu_usage_usec"]
 
 
-@pytest.mark.parametrize("state", ["suspended", "stopped"])
+@pytest.mark.parametrize("state", [SUSPENDED, "stopped"])
 def test_no_stats_without_a_machine(server, api, state):
     with server.create(idle_timeout="1h") as sandbox:
         put_into(sandbox, state)
@@ -58,7 +67,7 @@ def test_no_stats_without_a_machine(server, api, state):
             assert error["details"]["state"] == sandbox.state == state
 
 
-@pytest.mark.parametrize("ending", ["suspend", "delete"])
+@pytest.mark.parametrize("ending", [SUSPEND, "stop", "delete"])
 def test_metrics_stream_ends_with_the_cause(api, sandbox, ending):
     with api.stream("GET", f"{sandbox.path}/metrics-stream") as stream:
         samples = list(itertools.islice(stream, 2))
@@ -68,14 +77,14 @@ def test_metrics_stream_ends_with_the_cause(api, sandbox, ending):
         assert (sample.type, set(sample.data)) == ("metrics", STATS_KEYS)
     assert last.type == "error"
     assert last.data["retryable"] is False
-    assert last.data["code"] in ({"conflict"} if ending == "suspend" else {"conflict", "not_found"})
+    assert last.data["code"] in ({"conflict", "not_found"} if ending == "delete" else {"conflict"})
 
 
 def test_operation_events_as_pages_and_as_a_stream(api, sandbox):
-    accepted = submit(sandbox, "suspend")
+    accepted = submit(sandbox, shelving()[0])
     path = f"/v1/operations/{accepted['operation_id']}/events"
     streamed = all_events(api, path)
-    assert sandbox.state == "suspended"
+    assert sandbox.state == shelved_state()
     assert [(event.id, event.type) for event in streamed] == list(zip("123", GOOD_RUN, strict=True))
 
     paged = list(api.items(path, limit=2))
@@ -186,13 +195,13 @@ def test_record_says_what_ran_and_what_is_left_but_no_secret(server, api):
     assert is_about(timedelta(days=7), gone["deleted_at"], gone["retained"]["record_until"])
 
 
-def test_digests_cover_output_from_before_a_suspension_and_a_restart(reconfigure):
+def test_digests_cover_output_from_before_a_sleep_and_a_restart(reconfigure):
     server = reconfigure()
     with server.create() as sandbox:
         command, stream = sandbox.start("seq 3; until [ -e go ]; do sleep 0.1; done; seq 4 9")
         with stream:
             stream.read_until_output(numbers(3))
-        sandbox.action("suspend")
+        sandbox.action(sleep_action())
         reconfigure()
         sandbox.action("wake")
         sandbox.output(["touch", "go"])

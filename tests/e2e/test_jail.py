@@ -9,9 +9,14 @@ from pathlib import Path
 
 import pytest
 
-from harness import host
+from harness import host, runtime
 
 NAMESPACES = ("mnt", "pid", "ipc", "uts", "net", "cgroup")
+# For each VMM: its program, what else its root may hold, its devices, and what it may write.
+ROOTS = {
+    "qemu": ("usr/bin/qemu-system-x86_64", {"firmware", "lib", "lib64"}, set(), set()),
+    "fc": ("firecracker", {"disk", "run", "template"}, {"net/tun"}, {"/disk", "/run"}),
+}
 
 
 @pytest.fixture(scope="module")
@@ -90,12 +95,14 @@ def test_launcher_has_no_threads_and_no_network(poolless_server):
     assert not tcp & set(host.descriptors(launcher).values())
 
 
+@pytest.mark.needs("own_kernel")
 def test_each_vmm_has_a_uid_of_its_own(poolless_server, vmms):
     owners = [set(host.status(pid)["Uid"].split()) for pid in (poolless_server.pid, *vmms)]
     assert [len(uids) for uids in owners] == [1, 1, 1]
     assert len(set.union(*owners)) == 3
 
 
+@pytest.mark.needs("own_kernel")
 def test_each_vmm_thread_is_unprivileged_and_filtered(vmms):
     inherited = int(host.status(os.getpid())["Seccomp_filters"])
     for pid in vmms:
@@ -107,10 +114,11 @@ def test_each_vmm_thread_is_unprivileged_and_filtered(vmms):
 
 
 @pytest.mark.parametrize("kind", NAMESPACES)
-def test_each_vmm_has_namespaces_of_its_own(poolless_server, vmms, kind):
+def test_each_machine_has_namespaces_of_its_own(poolless_server, vmms, kind):
     assert len({os.readlink(f"/proc/{pid}/ns/{kind}") for pid in (poolless_server.pid, *vmms)}) == 3
 
 
+@pytest.mark.needs("own_kernel")
 def test_each_vmm_is_limited_by_cgroups_beneath_ours(poolless_server, vmms):
     def limit(directory, *names):
         file = next(directory / name for name in names if (directory / name).exists())
@@ -132,24 +140,34 @@ def test_each_vmm_is_limited_by_cgroups_beneath_ours(poolless_server, vmms):
         assert limit(jail.cgroups["pids"], "pids.max") < 100
 
 
+@pytest.mark.needs("own_kernel")
 def test_guest_memory_is_neither_dumped_nor_merged(vmms):
     for pid in vmms:
         assert re.search(r"Max core file size +1 +1 ", Path(f"/proc/{pid}/limits").read_text())
         assert not re.search(r"VmFlags:.* mg ", Path(f"/proc/{pid}/smaps").read_text())
 
 
+@pytest.mark.needs("own_kernel")
 def test_root_of_a_vmm_is_almost_empty_and_read_only(vmms):
+    program, others, devices, writable = ROOTS[runtime().name]
+    if not runtime().is_emulated:
+        devices = devices | {"kvm"}
     for pid in vmms:
         root = Path(f"/proc/{pid}/root")
-        assert set(os.listdir(root)) <= {"dev", "firmware", "lib", "lib64", "memory", "usr"}
-        assert set(os.listdir(root / "dev")) <= {"kvm"}
-        assert os.listdir(root / "usr/bin") == ["qemu-system-x86_64"]
+        assert set(os.listdir(root)) <= {"dev", "memory", Path(program).parts[0], *others}
+        nodes = (path for path in (root / "dev").rglob("*") if not path.is_dir())
+        assert {str(path.relative_to(root / "dev")) for path in nodes} == devices
+        assert (root / program).samefile(f"/proc/{pid}/exe")
+        assert list(root.glob("usr/bin/*")) in ([], [root / program])
         for mount in Path(f"/proc/{pid}/mountinfo").read_text().splitlines():
-            assert {"ro", "nosuid"} <= set(mount.split()[5].split(",")), mount
+            point, options = mount.split()[4:6]
+            wanted = {"noexec", "nodev"} if point in writable else {"ro"}
+            assert {"nosuid", *wanted} <= set(options.split(",")), mount
         for fd in host.descriptors(pid):
             assert not os.path.isdir(f"/proc/{pid}/fd/{fd}")
 
 
+@pytest.mark.needs("own_kernel")
 def test_no_vmm_can_write_a_file_that_another_sandbox_uses(poolless_server, vmms):
     (first_uses, first_writes), (second_uses, second_writes) = map(files_in_use, vmms)
     snapshots = [path.stat() for path in (poolless_server.state_dir / "data/snapshots").rglob("*")]
@@ -166,6 +184,7 @@ def test_state_is_closed_to_other_users(poolless_server):
         assert (poolless_server.state_dir / name).stat().st_mode & 0o077 == 0
 
 
+@pytest.mark.needs("own_kernel")
 def test_nic_leads_nowhere(sandboxes, vmms):
     script = "ls /sys/class/net; cat /sys/class/net/eth0/operstate"
     assert sandboxes[0].output(script).split() == ["eth0", "lo", "up"]

@@ -1,5 +1,6 @@
 """A running process, its memory and its disk last through everything that saves a sandbox."""
 
+import pytest
 from lifecycle_support import Keeper, checkpoint, forked, from_disk, roll_back
 
 ROUNDS = 20
@@ -20,6 +21,7 @@ def assert_holds(sandbox, keeper, rounds, digest):
     assert digests.splitlines() == [digest, digest]
 
 
+@pytest.mark.needs("saved_memory")
 def test_secret_lasts_through_suspensions_a_rollback_and_forks(sandbox):
     keeper = Keeper(sandbox)
     for number in range(ROUNDS):
@@ -38,3 +40,19 @@ def test_secret_lasts_through_suspensions_a_rollback_and_forks(sandbox):
         sandbox.delete()
         for child in children:
             assert_holds(child, keeper, range(ROUNDS), digest)
+
+
+def test_disk_lasts_through_stops_a_rollback_and_forks(sandbox):
+    grow = "head -c 262144 /dev/urandom >> /tmp/data; md5sum < /tmp/data"
+    for _ in range(5):
+        digest = sandbox.output(grow)
+        sandbox.action("stop")
+        sandbox.action("start")
+        assert sandbox.output("md5sum < /tmp/data") == digest
+
+    saved = checkpoint(sandbox, memory=False)
+    assert sandbox.output(grow) != digest
+    roll_back(sandbox, saved)
+    with forked(sandbox, count=2, memory=False) as children:
+        sandbox.delete()
+        assert [child.output("md5sum < /tmp/data") for child in children] == [digest, digest]

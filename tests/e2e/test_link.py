@@ -1,20 +1,16 @@
 """The link between the server and a guest, cut in mid-frame, loses and repeats nothing."""
 
 import contextlib
-import os
 import random
 import select
-import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from contract import assert_same_bytes, numbers
+from link_support import copy_link_end, stopped
 
-from harness import host, wait_until
-from harness.isolation import checked, libc
+from harness import wait_until
 
-SYS_PIDFD_GETFD = 438
 FRAME_TRAILER = 0xB7
 BLOCK = 20_000
 WRITER = f"""
@@ -26,36 +22,6 @@ until [ -e enough ]; do
 done
 exit 3
 """
-
-
-@contextlib.contextmanager
-def stopped(pid):
-    def all_threads_stopped():
-        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-            tasks = Path(f"/proc/{pid}/task").iterdir()
-            return all(host.status(int(task.name))["State"][0] == "T" for task in tasks)
-
-    os.kill(pid, signal.SIGSTOP)
-    try:
-        wait_until(all_threads_stopped, f"process {pid} to stop")
-        yield
-    finally:
-        os.kill(pid, signal.SIGCONT)
-
-
-def copy_link_end(pid):
-    """A stopped process's end of the connected link, or None between two connections."""
-    with open(os.pidfd_open(pid), "rb", buffering=0) as process:
-        for fd, name in host.descriptors(pid).items():
-            if not name.startswith("socket:"):
-                continue
-            copy = checked(libc.syscall(SYS_PIDFD_GETFD, process.fileno(), fd, 0), "copy a socket")
-            with socket.socket(fileno=copy) as end, contextlib.suppress(OSError):
-                if any(
-                    str(name).endswith("/link") for name in (end.getsockname(), end.getpeername())
-                ):
-                    return socket.socket(fileno=end.detach())
-    return None
 
 
 def is_hung_up(end):

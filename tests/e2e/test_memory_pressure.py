@@ -1,13 +1,19 @@
-"""A host short of memory refuses creates first, and then suspends the idlest sandbox."""
+"""A host short of memory refuses creates first, and then suspends the idlest that it can."""
+
+import contextlib
+import os
+from pathlib import Path
 
 import pytest
 from contract import SEED, attempt_create, host_memory_mib
 from lifecycle_support import Keeper, await_state, failure, operations
 
-from harness import new_key, wait_until
+from harness import can, new_key, wait_until
 
 MIB = 1 << 20
 RESERVE_MIB = 1024
+LEGACY = ("memory.usage_in_bytes", "memory.limit_in_bytes", "total_")
+UNIFIED = ("memory.current", "memory.max", "")
 
 
 class MemoryCgroup:
@@ -19,26 +25,32 @@ class MemoryCgroup:
         """Sets the limit so far above what cannot be reclaimed."""
         lines = (self.path / "memory.stat").read_text().splitlines()
         counts = {name: int(count) for name, count in map(str.split, lines)}
-        used = int((self.path / "memory.usage_in_bytes").read_text())
-        used -= counts["total_active_file"] + counts["total_inactive_file"]
-        (self.path / "memory.limit_in_bytes").write_text(str(used + mib * MIB))
+        usage, limit, prefix = UNIFIED if (self.path / "memory.max").exists() else LEGACY
+        used = int((self.path / usage).read_text())
+        used -= counts[f"{prefix}active_file"] + counts[f"{prefix}inactive_file"]
+        (self.path / limit).write_text(str(used + mib * MIB))
+
+    def remove(self):
+        tree = [Path(directory) for directory, _, _ in os.walk(self.path, topdown=False)]
+        wait_until(
+            lambda: not any((each / "cgroup.procs").read_text() for each in tree),
+            "the launcher to end",
+        )
+        for each in tree:
+            with contextlib.suppress(FileNotFoundError):
+                each.rmdir()
 
 
 @pytest.fixture
-def cgroup(reconfigure):
-    server = reconfigure()
-    with server.create():
-        ours = server.jails()[0].cgroups["memory"].parent
-    if not (ours / "memory.limit_in_bytes").exists():
-        pytest.skip(
-            "under cgroup v2, one that holds this process can give no controller to another"
-        )
-    path = ours / f"berth-test-{new_key()}"
-    path.mkdir()
-    yield MemoryCgroup(path)
-    reconfigure()
-    wait_until(lambda: not (path / "cgroup.procs").read_text(), "the launcher to end")
-    path.rmdir()
+def cgroup(reconfigure, poolless_server):
+    # On cgroup v2, ours hands its controllers down only while some server has a jail in it.
+    with poolless_server.create():
+        path = poolless_server.jails()[0].cgroups["memory"].parent / f"berth-test-{new_key()}"
+        path.mkdir()
+        limited = MemoryCgroup(path)
+        yield limited
+        reconfigure()
+        limited.remove()
 
 
 def evicted_at(sandbox):
@@ -46,7 +58,7 @@ def evicted_at(sandbox):
     return eviction["id"]
 
 
-def test_only_as_many_are_suspended_as_it_takes(reconfigure, cgroup):
+def test_creates_are_refused_and_only_as_many_are_suspended_as_it_takes(reconfigure, cgroup):
     server = reconfigure("--memory-reserve-mib", str(RESERVE_MIB), wrapper=cgroup.wrapper)
     with server.create() as older, server.create() as idlest, server.create() as newer:
         keeper = Keeper(idlest)
@@ -62,17 +74,20 @@ def test_only_as_many_are_suspended_as_it_takes(reconfigure, cgroup):
         assert [each.state for each in (older, idlest, newer)] == ["running"] * 3
 
         cgroup.leave_free(RESERVE_MIB // 2 - 64)
-        await_state(idlest, "suspended")
+        await_state(idlest, "suspended" if can("saved_memory") else "running")
         for busy in (older, newer):
             assert busy.output(["echo", "spared"]) == "spared"
 
         cgroup.leave_free(2 * RESERVE_MIB)
         wait_until(lambda: attempt_create(server.api, SEED)["result"], "creates to work again")
         keeper.assert_lives_in(idlest)
-        assert evicted_at(idlest)
+        assert ("pressure" in {each["origin"] for each in operations(idlest)}) == can(
+            "saved_memory"
+        )
         assert {each["origin"] for each in operations(older) + operations(newer)} == {"request"}
 
 
+@pytest.mark.needs("saved_memory")
 def test_idlest_goes_first_and_wakes_on_access_once(reconfigure):
     server = reconfigure()
     with server.create() as older, server.create() as newer:
@@ -96,3 +111,16 @@ def test_idlest_goes_first_and_wakes_on_access_once(reconfigure):
             keeper.assert_lives_in(each)
         older.action("suspend")
         server.api.get(f"{older.path}/processes").error(409, "conflict")
+
+
+@pytest.mark.lacks("saved_memory")
+def test_a_sandbox_that_cannot_be_suspended_keeps_its_processes(reconfigure):
+    server = reconfigure()
+    with server.create() as sandbox, server.create() as clock:
+        keeper = Keeper(sandbox)
+        reconfigure("--memory-reserve-mib", str(4 * host_memory_mib()))
+        # Whatever would evict has had its turns once an idle timeout has run out.
+        clock.api.post(f"{clock.path}:set_timeout", {"timeout": "2s"}, key=True).expect(200)
+        await_state(clock, "paused")
+        assert [each["kind"] for each in operations(sandbox)] == ["create_sandbox"]
+        keeper.assert_lives_in(sandbox)

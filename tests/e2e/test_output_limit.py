@@ -5,8 +5,9 @@ import http.client
 
 import pytest
 from contract import assert_same_bytes, numbers
+from link_support import shut_link
 
-from harness import Server, wait_until
+from harness import Server, can, scaled, wait_until
 
 LIMIT = 1 << 20
 # Far more than the journal and the sockets hold together.
@@ -69,7 +70,10 @@ def test_unacknowledged_output_that_comes_again_on_a_new_link_is_not_repeated(cr
     with cramped.create() as sandbox:
         _, slow = sandbox.start(FLOOD)
         wait_until_held(sandbox, slow)
-        sandbox.action("checkpoint")
+        if can("saved_memory"):
+            sandbox.action("checkpoint")  # which ends the link
+        else:
+            shut_link(cramped.pid)
         assert_same_bytes(slow.finish().check().stdout, flood)
 
 
@@ -102,7 +106,7 @@ def test_without_a_reader_the_oldest_output_goes(cramped, flood):
 def test_stalled_reader_is_dropped_and_told_of_the_gap_on_return(impatient, flood):
     with impatient.create() as sandbox:
         command, stalled = sandbox.start(FLOOD)
-        wait_until(lambda: command.history()["ended_at"], "the reader to be dropped", 50)
+        wait_until(lambda: command.history()["ended_at"], "the reader to be dropped", scaled(50))
 
         with stalled, contextlib.suppress(ConnectionError, http.client.IncompleteRead):
             while stalled.read():

@@ -25,6 +25,7 @@ def ids_of(page):
     return [item["id"] for item in page["data"]]
 
 
+@pytest.mark.runtime_independent
 def test_sandboxes_come_newest_first(newcomer):
     assert newcomer.get(SANDBOXES).expect(200) == {"data": [], "next_cursor": None}
     made = [record(newcomer)["sandbox_id"] for _ in range(6)]
@@ -37,6 +38,7 @@ def test_sandboxes_come_newest_first(newcomer):
     assert re.fullmatch(r"pc1_[\w-]+\.[\w-]+", page["next_cursor"])
 
 
+@pytest.mark.runtime_independent
 def test_cursor_holds_its_place_through_changes(newcomer):
     made = [record(newcomer) for _ in range(4)]
     cursor = newcomer.get(f"{SANDBOXES}?limit=2").expect(200)["next_cursor"]
@@ -47,6 +49,7 @@ def test_cursor_holds_its_place_through_changes(newcomer):
     assert ids_of(rest) == [made[1]["sandbox_id"], made[0]["sandbox_id"]]
 
 
+@pytest.mark.runtime_independent
 def test_bad_cursors(api, newcomer, shared_sandbox):
     for _ in range(2):
         record(newcomer)
@@ -58,6 +61,7 @@ def test_bad_cursors(api, newcomer, shared_sandbox):
     api.get(f"{SANDBOXES}?cursor={cursor}").error(400, "invalid_request")
 
 
+@pytest.mark.runtime_independent
 def test_cursor_is_for_one_kind_of_collection(api, shared_sandbox):
     for _ in range(2):
         shared_sandbox.command(["true"])
@@ -68,12 +72,14 @@ def test_cursor_is_for_one_kind_of_collection(api, shared_sandbox):
         api.get(f"{other}?cursor={cursor}").error(400, "invalid_request")
 
 
+@pytest.mark.runtime_independent
 @pytest.mark.parametrize("limit", ["65536", "-1", "1.5", "ten", "9" * 30])
 def test_bad_limit(api, shared_sandbox, limit):
     for path in (SANDBOXES, f"{shared_sandbox.path}/processes", f"{shared_sandbox.path}/commands"):
         api.get(f"{path}?limit={limit}").error(400, "invalid_request")
 
 
+@pytest.mark.runtime_independent
 def test_default_and_largest_page(api, sandbox):
     made = [sandbox.command(["true"]).id for _ in range(1001)]
     path = f"{sandbox.path}/commands"
@@ -89,6 +95,7 @@ def test_default_and_largest_page(api, sandbox):
     assert [item["session_id"] for item in api.items(path, limit=400)] == made[::-1]
 
 
+@pytest.mark.runtime_independent
 def test_page_ends_early_at_8_mib(newcomer):
     # JSON spells each of these bytes with six.
     metadata = {f"{i:08}": "\1" * 1016 for i in range(16)}

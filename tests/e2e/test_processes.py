@@ -3,7 +3,7 @@
 import pytest
 from contract import FOREVER, moment, unknown_id, until_file
 
-from harness import wait_until
+from harness import scaled_duration, wait_until
 from harness.client import Refused
 
 # A child, a child in a session of its own, and an orphan in one that ignores SIGTERM.
@@ -164,7 +164,7 @@ def test_background_child_outlives_its_command(sandbox):
     child = f"{until_file('go')}; seq 100000 && seq 100000 >&2 && touch survived"
     assert sandbox.output(f"({child}) & printf unfinished") == "unfinished"
     sandbox.output(["touch", "go"])
-    sandbox.output(until_file("survived"), timeout="2m")
+    sandbox.output(until_file("survived"), timeout=scaled_duration(120))
 
 
 def test_background_child_that_never_stops_writing(sandbox):

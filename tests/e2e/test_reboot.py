@@ -19,6 +19,7 @@ from crash_support import (
     file_system,
     launcher_pid,
 )
+from lifecycle_support import checkpoint, fullest, shelved_state, shelving
 
 from harness import Server, host, wait_until
 from harness.sandbox import succeeded
@@ -32,10 +33,13 @@ def power_off(server: Server) -> None:
         os.kill(launcher, signal.SIGCONT)
     await_exit([launcher])
     jails, machines = server.jails(), server.vmm_pids()
+    # Copied first: a container that ends has its file system written out, as no power cut would.
+    for pid in machines:
+        os.kill(pid, signal.SIGSTOP)
+    copy_at_one_instant(root.with_name("image"), root.with_name("survivor"))
     for pid in machines:
         os.kill(pid, signal.SIGKILL)
     await_exit(machines)
-    copy_at_one_instant(root.with_name("image"), root.with_name("survivor"))
 
     for cgroup in {path for jail in jails for path in jail.cgroups.values()}:
         wait_until(lambda path=cgroup: succeeds("rmdir", path), f"{cgroup} to go")
@@ -74,29 +78,29 @@ def server(mortal_server) -> Iterator[Server]:
 
 
 def test_each_sandbox_comes_back_with_what_was_saved(server):
-    running, paused, suspended, waking, stopped = (Witness.start(server.create()) for _ in range(5))
-    for witness in (running, paused, suspended, waking, stopped):
+    running, paused, shelved, waking, stopped = (Witness.start(server.create()) for _ in range(5))
+    for witness in (running, paused, shelved, waking, stopped):
         witness.check()
-    saved = running.sandbox.action("checkpoint")["result"]["snapshot_id"]
+    saved = checkpoint(running.sandbox)
     at_checkpoint = running.copy_in(running.sandbox)
     running.check()
     never_started = running.sandbox.command("echo too late")
     paused.sandbox.action("pause")
-    suspended.sandbox.action("suspend")
-    waking.sandbox.action("suspend")
+    shelved.shelve()
+    waking.shelve()
     stopped.sandbox.action("stop")
     # With the launcher held, this cannot end before the reboot.
     os.kill(launcher_pid(server), signal.SIGSTOP)
-    wake = server.api.post(f"{waking.sandbox.path}:wake", key=True).expect(202)
+    wake = server.api.post(f"{waking.sandbox.path}:{shelving()[1]}", key=True).expect(202)
 
     power_off(server)
     server.start()
 
     succeeded(server.api.finish(wake))
-    assert_holds_only(server, machines=1, snapshots=2, resting=3)
-    assert suspended.sandbox.state == "suspended"
-    suspended.sandbox.action("wake")
-    for witness in (suspended, waking):
+    assert_holds_only(server, machines=1, snapshots=1, resting=3, shelved=1)
+    assert shelved.sandbox.state == shelved_state()
+    shelved.unshelve()
+    for witness in (shelved, waking):
         witness.check()
 
     for witness in (running, paused):
@@ -124,7 +128,7 @@ def test_each_sandbox_comes_back_with_what_was_saved(server):
 def test_a_fork_that_was_cut_short_names_its_children(server):
     parent = Witness.start(server.create())
     parent.check()
-    fork = server.api.post(f"{parent.sandbox.path}:fork", {"count": 12}, key=True).expect(202)
+    fork = server.api.post(f"{parent.sandbox.path}:fork", fullest(count=12), key=True).expect(202)
     wait_until(lambda: len(list(server.api.items("/v1/sandboxes"))) > 1, "the first child")
     power_off(server)
     server.start()

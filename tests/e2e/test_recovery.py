@@ -19,8 +19,19 @@ from crash_support import (
     delete_everything,
     launcher_pid,
 )
+from lifecycle_support import MOVES, shelved_state, shelving
 
-from harness import Command, Sandbox, Server, berth_binary, host, new_key, wait_until
+from harness import (
+    Command,
+    Sandbox,
+    Server,
+    berth_binary,
+    host,
+    new_key,
+    scaled,
+    scaled_duration,
+    wait_until,
+)
 from harness.sandbox import TEMPLATE, command_body, succeeded
 
 
@@ -43,11 +54,11 @@ def server(mortal_server) -> Iterator[Server]:
 
 @pytest.mark.parametrize("how", ["SIGKILL", "SIGTERM", "upgrade"])
 def test_sandboxes_in_each_state_go_on(server, how, tmp_path, monkeypatch):
-    running, paused, suspended = (Witness.start(server.create()) for _ in range(3))
-    for witness in (running, paused, suspended):
+    running, paused, shelved = (Witness.start(server.create()) for _ in range(3))
+    for witness in (running, paused, shelved):
         witness.check()
     paused.sandbox.action("pause")
-    suspended.sandbox.action("suspend")
+    shelved.shelve()
     machines = sorted(server.vmm_pids())
 
     status = server.stop(signal.SIGKILL if how == "SIGKILL" else signal.SIGTERM)
@@ -58,15 +69,15 @@ def test_sandboxes_in_each_state_go_on(server, how, tmp_path, monkeypatch):
 
     assert os.readlink(f"/proc/{server.pid}/exe") == str(berth_binary())
     assert sorted(server.vmm_pids()) == machines
-    found = [witness.sandbox.state for witness in (running, paused, suspended)]
-    assert found == ["running", "paused", "suspended"]
+    found = [witness.sandbox.state for witness in (running, paused, shelved)]
+    assert found == ["running", "paused", shelved_state()]
     paused.sandbox.action("resume")
-    suspended.sandbox.action("wake")
+    shelved.unshelve()
     running.check()
     # An adopted machine can be saved like any other.
-    running.sandbox.action("suspend")
-    running.sandbox.action("wake")
-    for witness in (running, paused, suspended):
+    running.shelve()
+    running.unshelve()
+    for witness in (running, paused, shelved):
         witness.check()
     assert_holds_only(server, machines=3)
 
@@ -152,7 +163,9 @@ def test_commands_end_and_time_out_while_the_server_is_down(server):
     ends = "exec 3> /tmp/second; echo up; cat /tmp/first; echo late; echo complaint >&2; exit 7"
     ending, second = sandbox.start(ends)
     second.read_until_output(b"up")
-    timed, first = sandbox.start("exec 3> /tmp/first; echo early; exec sleep 1000", timeout="5s")
+    timed, first = sandbox.start(
+        "exec 3> /tmp/first; echo early; exec sleep 1000", timeout=scaled_duration(5)
+    )
     server.kill()
     for stream in (first, second, watching):
         stream.close()
@@ -189,12 +202,13 @@ def test_tokens_and_idempotency_keys_survive(server):
 def test_queued_operations_keep_their_order(server):
     witness = Witness.start(server.create())
     path = witness.sandbox.path
-    actions = ("suspend", "wake", "pause", "suspend", "wake", "pause")
+    actions = (*shelving(), "pause", *shelving(), "pause")
     accepted = [server.api.post(f"{path}:{action}", key=True).expect(202) for action in actions]
     server.restart(signal.SIGKILL)
 
     outcomes = [succeeded(server.api.finish(each))["result"]["state"] for each in accepted]
-    assert outcomes == ["suspended", "running", "paused", "suspended", "running", "paused"]
+    assert outcomes == [MOVES[action][1] for action in actions]
+    witness.note_shelved()
     witness.sandbox.action("resume")
     witness.check()
 
@@ -203,7 +217,7 @@ def test_the_launchers_death_ends_the_server_and_no_sandbox(server):
     witness = Witness.start(server.create())
     os.kill(launcher_pid(server), signal.SIGKILL)
 
-    assert server.process.wait(60) == 1
+    assert server.process.wait(scaled(60)) == 1
     assert "the launcher has gone" in server.log
     server.start()
     witness.check()
@@ -246,17 +260,18 @@ def test_a_server_waits_for_the_launcher_of_the_last_one(server):
 def test_a_failed_sync_of_the_records_ends_the_server_and_loses_nothing(server, shim):
     witness = Witness.start(server.create())
     (machine,) = server.vmm_pids()
-    # Held here, so that the failure meets the suspend's commit and not its acceptance.
+    # Held here, so that the failure meets the operation's commit and not its acceptance.
     os.kill(machine, signal.SIGSTOP)
-    accepted = server.api.post(f"{witness.sandbox.path}:suspend", key=True).expect(202)
+    accepted = server.api.post(f"{witness.sandbox.path}:{shelving()[0]}", key=True).expect(202)
     shim.fail_next_sync()
     os.kill(machine, signal.SIGCONT)
 
-    assert server.process.wait(120) == 1
+    assert server.process.wait(scaled(120)) == 1
     assert "sync the records: Input/output error" in server.log
     server.start()
     succeeded(server.api.finish(accepted))
-    witness.sandbox.action("wake")
+    witness.note_shelved()
+    witness.unshelve()
     witness.check()
 
 
@@ -310,6 +325,6 @@ def test_the_pool_of_a_killed_server_is_reaped(server):
     server.start()
 
     assert not any(map(host.is_alive, pooled))
-    assert [jail.pids for jail in jails if jail.cgroups["pids"].exists()] == [[own]]
+    assert [jail.leader for jail in jails if jail.cgroups["pids"].exists()] == [own]
     assert_holds_only(server, machines=1)
     witness.check()

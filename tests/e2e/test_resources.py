@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from contract import FOREVER, SEED, SMALL, attempt_create, host_memory_mib
+from lifecycle_support import sleep_action
 
 from harness import host, wait_until
 
@@ -64,7 +65,7 @@ def test_full_disk_fails_writes_and_nothing_else(server):
         assert b"No space left on device" in result.stderr
         assert 16 << 20 < int(sandbox.output(["stat", "-c", "%s", "/big"])) <= 32 << 20
 
-        for action in ("pause", "suspend"):
+        for action in ("pause", sleep_action()):
             sandbox.action(action)
             sandbox.action("wake")
         sandbox.output(["rm", "/big"], user="root")
@@ -103,6 +104,7 @@ def test_create_takes_a_waiting_machine_and_the_pool_refills(reconfigure):
     server.assert_no_leftovers(pooled=2)
 
 
+@pytest.mark.needs("saved_memory")
 def test_a_shape_boots_once(reconfigure):
     def snapshots():
         return host.stored(server.state_dir)["data/snapshots"]

@@ -8,8 +8,17 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from contract import FOREVER, NO_SUCH_TEMPLATE, SEED, is_id, keys, moment, unknown_id, until_file
+from lifecycle_support import (
+    SUSPENDED,
+    put_into,
+    shelved_state,
+    shelving,
+    sleep_action,
+    with_kernel,
+    with_memory,
+)
 
-from harness import host, wait_until
+from harness import host, scaled, wait_until
 from harness.client import Refused
 
 OPERATION_KEYS = keys(
@@ -76,7 +85,7 @@ def test_sandbox_object(server):
     assert shown["metadata"]["flag"] is True
     assert shown["template"] == "seed:latest"
     assert re.fullmatch("sha256:[0-9a-f]{64}", shown["template_digest"])
-    assert (shown["idle_timeout"], shown["idle_action"]) == ("21600s", "suspend")
+    assert (shown["idle_timeout"], shown["idle_action"]) == ("21600s", sleep_action())
     assert [shown[key] for key in ("failure_code", "failure_reason", "parent_id")] == [None] * 3
     assert moment(shown["created_at"]) <= moment(shown["updated_at"])
     conditions = conditions_of(shown)
@@ -92,8 +101,8 @@ def test_prefer_wait_replies_with_the_ended_operation(server, api):
         path = f"/v1/operations/{accepted['operation_id']}"
         assert api.get(path).expect(200) == accepted["operation"]
 
-        suspending = api.post(f"{sandbox.path}:suspend", key=True).expect(202)
-        path = f"/v1/operations/{suspending['operation_id']}"
+        ending = api.post(f"{sandbox.path}:{shelving()[0]}", key=True).expect(202)
+        path = f"/v1/operations/{ending['operation_id']}"
         assert api.get(path, wait=60).expect(200)["state"] == "succeeded"
         assert api.get(path, headers={"Prefer": "wait=soon"}).status == 200
 
@@ -123,7 +132,9 @@ def test_command_sent_right_after_the_202_waits_for_the_sandbox(poolless_server)
         assert sandbox.output(["echo", "early"]) == "early"
 
 
-@pytest.mark.parametrize(("action", "state"), [("pause", "paused"), ("suspend", "suspended")])
+@pytest.mark.parametrize(
+    ("action", "state"), [("pause", "paused"), with_memory("suspend", "suspended")]
+)
 def test_sleep_and_wake(api, sandbox, action, state):
     command, stream = sandbox.start(f"echo before; {until_file('/tmp/go')}; echo after")
     stream.read_until_output(b"before\n")
@@ -161,20 +172,21 @@ def test_first_attach_to_a_paused_sandbox_is_refused(sandbox):
 
 
 def test_wrong_transition_fails_the_operation_not_the_request(sandbox):
-    sandbox.action("suspend")
+    away, back = shelving()
+    sandbox.action(away)
     operation = sandbox.try_action("pause")
     error = operation["terminal_error"]
     assert (operation["state"], operation["terminal_error_code"]) == ("failed", "conflict")
-    assert (error["reason"], error["state"]) == ("sandbox_not_running", "suspended")
-    assert error["wake"] == f"POST {sandbox.path}:wake"
-    assert sandbox.state == "suspended"
+    assert (error["reason"], error["state"]) == ("sandbox_not_running", shelved_state())
+    assert error["wake"] == f"POST {sandbox.path}:{back}"
+    assert sandbox.state == shelved_state()
 
 
 def test_operations_run_in_the_order_of_their_requests(api, sandbox):
-    actions = ["pause", "wake", "suspend", "wake", "pause"]
+    actions = ["pause", "wake", *shelving(), "pause"]
     accepted = [api.post(f"{sandbox.path}:{name}", key=True).expect(202) for name in actions]
     states = [api.finish(each)["result"]["state"] for each in accepted]
-    assert states == ["paused", "running", "suspended", "running", "paused"]
+    assert states == ["paused", "running", shelved_state(), "running", "paused"]
     assert sandbox.state == "paused"
 
 
@@ -195,7 +207,7 @@ def test_delete(api, sandbox):
     assert api.get(f"/v1/operations/{operation['id']}").expect(200) == operation
 
 
-@pytest.mark.parametrize("state", ["creating", "running", "paused", "suspended"])
+@pytest.mark.parametrize("state", ["creating", "running", "paused", SUSPENDED, "stopped"])
 def test_delete_leaves_nothing_on_the_host(poolless_server, state):
     server = poolless_server
     before = host.stored(server.state_dir)
@@ -204,8 +216,8 @@ def test_delete_leaves_nothing_on_the_host(poolless_server, state):
     if state != "creating":
         sandbox.start(f"echo output; {' '.join(FOREVER)}")[1].close()
     jails, pids = server.jails(), server.vmm_pids()
-    if state in ("paused", "suspended"):
-        sandbox.action({"paused": "pause", "suspended": "suspend"}[state])
+    if state != "creating":
+        put_into(sandbox, state)
     sandbox.delete()
 
     def is_clean():
@@ -213,7 +225,7 @@ def test_delete_leaves_nothing_on_the_host(poolless_server, state):
         return all(now[store] <= before[store] for store in host.STORES)
 
     assert not any(map(host.is_alive, pids))
-    wait_until(is_clean, "the sandbox's files to go", 30)
+    wait_until(is_clean, "the sandbox's files to go", scaled(30))
     assert not [path for jail in jails for path in jail.cgroups.values() if path.exists()]
     assert server.api.finish(accepted)["state"] in ("succeeded", "canceled")
 
@@ -240,12 +252,14 @@ def test_deletion_ends_open_streams_with_the_cause(api, sandbox):
         refusal.value.response.data_plane_error(404, "not_found")
 
 
-@pytest.mark.parametrize("death", ["VMM killed", "guest reboots", "guest panics"])
+@pytest.mark.parametrize(
+    "death", ["killed", with_kernel("guest reboots"), with_kernel("guest panics")]
+)
 def test_death_of_the_machine_ends_open_streams_with_the_cause(poolless_server, death):
     with poolless_server.create() as sandbox:
         (vmm,) = poolless_server.vmm_pids()
         _, stream = sandbox.start(FOREVER)
-        if death == "VMM killed":
+        if death == "killed":
             os.kill(vmm, signal.SIGKILL)
         else:
             key = {"guest reboots": "b", "guest panics": "c"}[death]
@@ -289,6 +303,7 @@ def test_commands_that_race_a_deletion_never_hang_or_falsely_succeed(sandbox):
         reply.error(reply.status, {404: "not_found", 409: "conflict"}[reply.status])
 
 
+@pytest.mark.runtime_independent
 @pytest.mark.parametrize("bad", ["1", "sbx_1", unknown_id(""), unknown_id("snap_")], ids=len)
 def test_malformed_ids(api, bad):
     api.get(f"/v1/operations/{bad}").error(400, "invalid_request")
@@ -296,10 +311,12 @@ def test_malformed_ids(api, bad):
         api.request(method, f"/v1/sandboxes/{bad}{suffix}", key=True).error(400, "invalid_request")
 
 
+@pytest.mark.runtime_independent
 def test_ids_are_accepted_in_either_case(api, shared_sandbox):
     upper = "sbx_" + shared_sandbox.id.removeprefix("sbx_").upper()
     assert api.get(f"/v1/sandboxes/{upper}").expect(200)["id"] == shared_sandbox.id
 
 
+@pytest.mark.runtime_independent
 def test_unknown_action(api, shared_sandbox):
     api.post(f"{shared_sandbox.path}:explode", key=True).error(400, "invalid_request")

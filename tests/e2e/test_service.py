@@ -4,6 +4,7 @@ import re
 
 import pytest
 from contract import SEED, is_id, unknown_id
+from lifecycle_support import MOVES, sleep_action
 
 from harness import Sandbox
 
@@ -33,12 +34,14 @@ def operations_of(document):
     }
 
 
+@pytest.mark.runtime_independent
 @pytest.mark.parametrize("path", ["/healthz", "/readyz"])
 def test_health_needs_no_token(api, path):
     reply = api.with_token(None).get(path)
     assert (reply.status, reply.body) == (200, b"ok")
 
 
+@pytest.mark.runtime_independent
 @pytest.mark.parametrize("prefix", ["", "/api"])
 def test_documents(api, prefix):
     anyone = api.with_token(None)
@@ -64,9 +67,9 @@ def test_management_routes_answer_under_api_v1(server, api):
 
         assert api.get(f"/api/v1/operations/{created['id']}").expect(200) == created
         assert sandbox.id in [item["id"] for item in api.items("/api/v1/sandboxes")]
-        for action, state in [("pause", "paused"), ("suspend", "suspended"), ("wake", "running")]:
+        for action in ("pause", sleep_action(), "wake"):
             sandbox.action(action)
-            assert sandbox.state == state
+            assert sandbox.state == MOVES[action][1]
         command, stream = sandbox.start(["sleep", "infinity"])
         running = api.get(command.process_path).expect(200)
         assert list(api.items(f"{sandbox.path}/processes")) == [running]
@@ -77,6 +80,7 @@ def test_management_routes_answer_under_api_v1(server, api):
         api.get(plain.path).error(404, "not_found")
 
 
+@pytest.mark.runtime_independent
 @pytest.mark.parametrize(
     ("sent", "echoed"),
     [
@@ -92,6 +96,7 @@ def test_request_id_is_echoed(api, sent, echoed):
     assert api.get("/v1/none", headers=sent).error(404, "not_found")["request_id"] == echoed
 
 
+@pytest.mark.runtime_independent
 @pytest.mark.parametrize("sent", [None, "", "a" * 129, "two words", 'quo"te', "caf\xe9"])
 def test_unusable_request_id_is_replaced(api, sent):
     replies = [api.get("/v1/sandboxes", headers={"x-request-id": sent}) for _ in range(2)]
@@ -100,6 +105,7 @@ def test_unusable_request_id_is_replaced(api, sent):
     assert first != second
 
 
+@pytest.mark.runtime_independent
 @pytest.mark.parametrize("path", ["/v1/none", "/api/v1/none", "/v2/sandboxes", "/v1/../etc/passwd"])
 def test_unknown_route_gives_the_flat_error(api, path):
     reply = api.get(path)
@@ -108,17 +114,20 @@ def test_unknown_route_gives_the_flat_error(api, path):
     assert reply.headers.get_content_type() == "application/json"
 
 
+@pytest.mark.runtime_independent
 def test_data_plane_gives_the_nested_error(server):
     reply = server.data_plane.get(f"/v1/sessions/{unknown_id('proc_')}/events")
     assert reply.data_plane_error(401, "unauthorized")["retryable"] is False
 
 
+@pytest.mark.runtime_independent
 def test_wrong_method_names_the_right_ones(api):
     reply = api.request("PUT", "/v1/sandboxes", SEED)
     reply.error(405, "invalid_request")
     assert {"GET", "POST"} <= set(reply.headers["Allow"].split(", "))
 
 
+@pytest.mark.runtime_independent
 def test_cors_is_off(api):
     headers = {"Origin": "https://example.com", "Access-Control-Request-Method": "GET"}
     for method in ("GET", "OPTIONS"):

@@ -15,6 +15,7 @@ from lifecycle_support import (
     roll_back,
     snapshot_dir,
     snapshot_files,
+    with_memory,
 )
 
 from harness import host
@@ -121,6 +122,7 @@ def refusal(server, sandbox, directory, action, body=None):
     return error["message"]
 
 
+@pytest.mark.needs("saved_memory")
 @pytest.mark.parametrize("part", PARTS)
 def test_damaged_part(poolless_server, prepared, suspension, part):
     for damage in (flipped, emptied, missing):
@@ -131,6 +133,7 @@ def test_damaged_part(poolless_server, prepared, suspension, part):
                 assert part in message or (part == "disk" and suspension.name in message), damage
 
 
+@pytest.mark.needs("saved_memory")
 @pytest.mark.parametrize(
     ("change", "words"),
     [
@@ -148,6 +151,7 @@ def test_foreign_snapshot(poolless_server, prepared, suspension, change, words):
     assert any(word in message for word in words.split("|")), message
 
 
+@pytest.mark.needs("saved_memory")
 @pytest.mark.parametrize("trouble", ["pages", "engine"])
 def test_disk_of_a_sandbox_that_cannot_wake_is_reachable(prepared, suspension, trouble):
     sandbox, keeper = prepared
@@ -162,7 +166,15 @@ def test_disk_of_a_sandbox_that_cannot_wake_is_reachable(prepared, suspension, t
             keeper.assert_gone_from(rescue)
 
 
-@pytest.mark.parametrize(("memory", "part"), [(True, "pages"), (True, "disk"), (False, "disk")])
+@pytest.mark.parametrize(
+    ("memory", "part"),
+    [
+        with_memory(True, "pages"),
+        with_memory(True, "disk"),
+        (False, "disk"),
+        (False, "manifest.json"),
+    ],
+)
 def test_damaged_checkpoint_costs_nothing_of_the_present(poolless_server, memory, part):
     server = poolless_server
     with server.create() as sandbox:

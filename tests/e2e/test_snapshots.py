@@ -5,6 +5,8 @@ import stat
 import pytest
 from contract import FOREVER, SEED, is_id, keys, unknown_id, until_file
 from lifecycle_support import (
+    MEMORY_OR_DISK,
+    SUSPENDED,
     Keeper,
     assert_cut_short,
     bring_back,
@@ -12,6 +14,7 @@ from lifecycle_support import (
     failure,
     forked,
     from_disk,
+    fullest,
     heir_of,
     history,
     operations,
@@ -19,11 +22,13 @@ from lifecycle_support import (
     processes,
     put_into,
     roll_back,
+    shelving,
     snapshot_dir,
     snapshot_files,
+    with_memory,
 )
 
-from harness import host, new_key, wait_until
+from harness import can, host, new_key, wait_until
 
 MIB = 1 << 20
 
@@ -42,8 +47,8 @@ def failed_create(api, body, code):
     return failure(operation, code)
 
 
-@pytest.mark.parametrize("memory", [True, False], ids=["full", "disk"])
-@pytest.mark.parametrize("state", ["running", "paused", "suspended", "stopped"])
+@pytest.mark.parametrize("memory", MEMORY_OR_DISK)
+@pytest.mark.parametrize("state", ["running", "paused", SUSPENDED, "stopped"])
 def test_checkpoint_saves_one_instant_and_changes_nothing(server, api, sandbox, state, memory):
     keeper = Keeper(sandbox)
     sandbox.output("echo saved > /tmp/file")
@@ -67,6 +72,7 @@ def test_checkpoint_saves_one_instant_and_changes_nothing(server, api, sandbox, 
         (keeper.assert_lives_in if memory else keeper.assert_gone_from)(copy)
 
 
+@pytest.mark.needs("saved_memory")
 def test_memory_and_disk_are_from_the_same_instant(server, sandbox):
     # Written past the guest's cache, so a disk from another instant would disagree with the count.
     writer = r"""
@@ -126,11 +132,13 @@ def test_snapshot_object(api, sandbox):
 
 def test_replayed_checkpoint_makes_one_snapshot(api, sandbox):
     key = new_key()
-    replies = [api.post(f"{sandbox.path}:checkpoint", key=key).expect(202) for _ in range(2)]
+    path, body = f"{sandbox.path}:checkpoint", fullest() or None
+    replies = [api.post(path, body, key=key).expect(202) for _ in range(2)]
     made = {api.finish(reply)["result"]["snapshot_id"] for reply in replies}
     assert ids(api.items(f"{sandbox.path}/snapshots")) == list(made)
 
 
+@pytest.mark.runtime_independent
 @pytest.mark.parametrize(
     ("action", "body", "status"),
     [
@@ -197,10 +205,10 @@ def test_deleted_snapshot_is_collected_and_what_came_from_it_goes_on(poolless_se
             api.get(f"/v1/snapshots/{saved}").error(404, "not_found")
             assert [path for path in files.values() if path.exists()] == []
 
-            copy.action("suspend")
+            copy.action(shelving()[0])
             for heir in (sandbox, copy):
-                heir.action("wake")
-                keeper.assert_lives_in(heir)
+                bring_back(heir)
+                keeper.assert_copied_to(heir)
                 assert from_disk(heir, "cat /tmp/file") == "saved"
     failed_create(api, {"snapshot": saved}, "not_found")
     assert host.stored(server.state_dir) == before
@@ -216,7 +224,7 @@ def test_only_a_labelled_snapshot_outlives_its_sandbox(server, api):
     assert described(api, labelled)["sandbox_id"] == source.id
 
     with server.create(snapshot=label, env={"CHANGED": "new"}) as copy:
-        keeper.assert_lives_in(copy)
+        keeper.assert_copied_to(copy)
         assert copy.output("echo $KEPT $CHANGED") == "old new"
         assert copy.get()["template"] == "seed:latest"
     api.delete(f"/v1/snapshots/{labelled}").expect(204)
@@ -259,14 +267,16 @@ def test_another_organization_finds_no_snapshot(api, sandbox, stranger):
 @pytest.mark.parametrize(
     ("source", "memory", "auto_restart", "state", "way_back"),
     [
-        ("running", True, True, "running", None),
-        ("running", True, False, "suspended", "wake"),
+        with_memory("running", True, True, "running", None),
+        with_memory("running", True, False, "suspended", "wake"),
         ("running", False, True, "running", None),
         ("running", False, False, "stopped", "start"),
-        ("paused", True, True, "running", None),
-        ("suspended", False, False, "stopped", "start"),
-        ("suspended", True, True, "running", None),
-        ("stopped", True, False, "suspended", "start"),
+        with_memory("paused", True, True, "running", None),
+        ("paused", False, True, "running", None),
+        ("stopped", False, False, "stopped", "start"),
+        with_memory("suspended", False, False, "stopped", "start"),
+        with_memory("suspended", True, True, "running", None),
+        with_memory("stopped", True, False, "suspended", "start"),
     ],
 )
 def test_rollback(sandbox, source, memory, auto_restart, state, way_back):
@@ -293,6 +303,7 @@ def test_rollback(sandbox, source, memory, auto_restart, state, way_back):
         keeper.assert_gone_from(sandbox)
 
 
+@pytest.mark.needs("saved_memory")
 def test_restored_command_gets_a_new_session_and_journal_each_time(sandbox):
     script = f"echo before; {until_file('go')}; cat /proc/sys/kernel/random/uuid; exit 7"
     command, stream = sandbox.start(script)
@@ -316,6 +327,7 @@ def test_restored_command_gets_a_new_session_and_journal_each_time(sandbox):
     assert command.output() == original
 
 
+@pytest.mark.needs("saved_memory")
 def test_disk_of_a_memory_snapshot_is_whole_by_itself(sandbox):
     sandbox.output("echo unsynced > file")
     sandbox.action("rollback", {"snapshot_name": checkpoint(sandbox)})
@@ -334,13 +346,15 @@ def test_rollback_to_nothing_leaves_the_sandbox_alone(sandbox):
 def test_snapshot_files_are_closed_to_others(server, sandbox):
     directory = snapshot_dir(server, checkpoint(sandbox))
     files = snapshot_files(directory)
-    assert set(files) == {"manifest.json", "memory", "pages", "devices", "disk"}
+    of_memory = {"memory", "pages", "devices"} if can("saved_memory") else set()
+    assert set(files) == {"manifest.json", "disk", *of_memory}
     for path in (directory, directory.parent, files["disk"].parent):
         assert (path.stat().st_uid, stat.S_IMODE(path.stat().st_mode)) == (host.SERVICE_ID, 0o700)
     for path in files.values():
         assert path.stat().st_mode & (stat.S_IRWXO | stat.S_IWGRP) == 0, path
 
 
+@pytest.mark.needs("saved_memory")
 def test_size_follows_what_is_held_and_freed_memory_is_not_stored(api, sandbox):
     def size():
         return described(api, checkpoint(sandbox))["size_bytes"]
@@ -376,13 +390,14 @@ def test_periodic_snapshots_keep_the_newest_three(reconfigure):
         kept = list(server.api.items(f"{sandbox.path}/snapshots"))
         assert ids(kept) == [*all_made[:-4:-1], manual]
         assert [each["retention_tier"] for each in kept] == ["periodic"] * 3 + [None]
+        assert kept[0]["snapshot_type"] == ("full" if can("saved_memory") else "disk")
         assert not any(snapshot_dir(server, each).exists() for each in all_made[:-3])
         roll_back(sandbox, all_made[-1])
         wait_until(
-            lambda: sum(not each["ended_at"] for each in history(sandbox)) == 1,
+            lambda: sum(not each["ended_at"] for each in history(sandbox)) <= 1,
             "a question that the snapshot caught to be answered",
         )
-        keeper.assert_lives_in(sandbox)
+        keeper.assert_copied_to(sandbox)
 
         assert [each["kind"] for each in operations(bystander)] == ["create_sandbox"]
         bystander.action("enable_snapshots")

@@ -8,7 +8,7 @@ import pytest
 from contract import moment
 from lifecycle_support import MOVES, Keeper, bring_back, checkpoint, submit
 
-from harness import host
+from harness import can, host
 from harness.client import Refused
 
 CLIENTS = 4
@@ -35,12 +35,14 @@ class Model:
             return "already"
         if self.state not in sources and not (action == "start" and self.rolled_back):
             return "conflict"
+        if action == "suspend" and not can("saved_memory"):
+            return "failed_precondition"
         self.state, self.rolled_back = target, False
         self.has_keeper &= target != "stopped"
         return "done"
 
     def _checkpoint(self, label, memory):
-        if memory and self.state == "stopped":
+        if memory and (self.state == "stopped" or not can("saved_memory")):
             return "failed_precondition"
         self.snapshots[label] = (memory, memory and self.has_keeper)
         return "done"
@@ -54,15 +56,18 @@ class Model:
         return "done"
 
     def _fork(self, memory):
-        return "conflict" if self.state == "stopped" else "done"
+        if self.state == "stopped":
+            return "conflict"
+        return "failed_precondition" if memory and not can("saved_memory") else "done"
 
 
 def draw_body(chance, action):
     label, flag = chance.choice("abc"), chance.random() < 0.6
+    memory = flag and (can("saved_memory") or chance.random() < 0.3)
     return {
-        "checkpoint": {"label": label, "memory": flag},
+        "checkpoint": {"label": label, "memory": memory},
         "rollback": {"snapshot_name": label, "auto_restart": flag},
-        "fork": {"memory": flag},
+        "fork": {"memory": memory},
     }.get(action)
 
 
@@ -124,7 +129,7 @@ def test_concurrent_actions_agree_with_the_model(poolless_server, seed):
         keeper, model = Keeper(sandbox), Model()
         sandbox.output("echo kept > file; sync")
         checkpoint(sandbox, label="a")
-        model.apply("checkpoint", {"label": "a", "memory": True})
+        model.apply("checkpoint", {"label": "a", "memory": can("saved_memory")})
         list(pool.map(act, range(CLIENTS)))
 
         times = []

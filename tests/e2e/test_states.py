@@ -11,6 +11,8 @@ import pytest
 from contract import FOREVER, assert_same_bytes, moment, numbers, until_file
 from lifecycle_support import (
     MOVES,
+    SUSPEND,
+    SUSPENDED,
     Keeper,
     assert_cut_short,
     await_state,
@@ -18,12 +20,16 @@ from lifecycle_support import (
     fall_behind,
     first_look,
     from_disk,
+    fullest,
     put_into,
+    shelving,
+    sleep_action,
     start_witness,
     submit,
+    with_kernel,
 )
 
-from harness import host, wait_until
+from harness import can, host, wait_until
 from harness.client import Refused
 
 REMEDIES = {"paused": "wake", "suspended": "wake", "stopped": "start"}
@@ -46,7 +52,7 @@ def assert_other_actions_change_nothing(sandbox, state):
 
 @pytest.fixture
 def watched(poolless_server):
-    """A sandbox and the pid of its VMM."""
+    """A sandbox and the pid of its VMM, or whatever else leads its jail."""
     before = set(poolless_server.vmm_pids())
     with poolless_server.create() as sandbox:
         (vmm,) = set(poolless_server.vmm_pids()) - before
@@ -58,8 +64,9 @@ def cpu_usec(sandbox):
 
 
 def test_every_move_of_the_contract(sandbox):
+    out_of_reach = {"failed"} if can("saved_memory") else {"failed", "suspended"}
     for action, (sources, target) in MOVES.items():
-        for source in sorted(sources - {"failed"}):
+        for source in [] if target in out_of_reach else sorted(sources - out_of_reach):
             put_into(sandbox, source)
             operation = sandbox.action(action)
             result = operation["result"]
@@ -71,19 +78,18 @@ def test_every_move_of_the_contract(sandbox):
             assert sandbox.output(["echo", "up"]) == "up"
 
 
-@pytest.mark.parametrize("state", ["running", "paused", "suspended", "stopped"])
+@pytest.mark.parametrize("state", ["running", "paused", SUSPENDED, "stopped"])
 def test_wrong_and_needless_moves(sandbox, state):
     put_into(sandbox, state)
     assert_other_actions_change_nothing(sandbox, state)
 
 
 def test_requests_with_no_gap_run_one_after_another(api, sandbox):
+    suspension = [("suspend", "suspended"), ("resume", None), ("restore", "running")]
     plan = [
         ("pause", "paused"),
         ("resume", "running"),
-        ("suspend", "suspended"),
-        ("resume", None),
-        ("restore", "running"),
+        *(suspension if can("saved_memory") else [("suspend", None)]),
         ("stop", "stopped"),
         ("wake", None),
         ("start", "running"),
@@ -99,7 +105,7 @@ def test_requests_with_no_gap_run_one_after_another(api, sandbox):
     assert times == sorted(times)
 
 
-def test_pause_keeps_the_vmm_and_suspend_ends_it(watched):
+def test_pause_keeps_the_machine_and_suspend_or_stop_ends_it(watched):
     sandbox, vmm = watched
     sandbox.start("while :; do :; done")[1].close()
     sandbox.action("pause")
@@ -110,7 +116,7 @@ def test_pause_keeps_the_vmm_and_suspend_ends_it(watched):
     wait_until(lambda: cpu_usec(sandbox) - used > 200_000, "the guest to spin again")
     assert host.is_alive(vmm)
 
-    sandbox.action("suspend")
+    sandbox.action(shelving()[0])
     assert not host.is_alive(vmm)
 
 
@@ -160,17 +166,15 @@ ENDINGS = {
     "power off": "echo o > /proc/sysrq-trigger",
     "reboot": "echo b > /proc/sysrq-trigger",
     "panic": "echo c > /proc/sysrq-trigger",
-    "VMM killed": None,
-    "VMM killed while paused": None,
 }
 
 
-@pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.parametrize("ending", [*map(with_kernel, ENDINGS), "killed", "killed while paused"])
 def test_lost_machine_fails_the_sandbox_and_start_brings_the_disk_back(watched, ending):
     sandbox, vmm = watched
     sandbox.output("echo kept > file; sync")
     _, stream = sandbox.start(FOREVER)
-    if ENDINGS[ending]:
+    if ending in ENDINGS:
         # The guest may be gone before it has reported the start.
         command = sandbox.command(ENDINGS[ending], user="root")
         with contextlib.suppress(Refused):
@@ -191,7 +195,7 @@ def test_lost_machine_fails_the_sandbox_and_start_brings_the_disk_back(watched, 
     assert from_disk(sandbox, "cat /home/user/file") == "kept"
 
 
-@pytest.mark.parametrize("action", ["pause", "suspend"])
+@pytest.mark.parametrize("action", ["pause", SUSPEND])
 def test_commands_that_race_a_sleep_run_once_or_are_refused(sandbox, action):
     ran, done = [], False
 
@@ -233,7 +237,7 @@ def test_commands_that_race_a_sleep_run_once_or_are_refused(sandbox, action):
 def test_attached_streams_go_on_with_no_gap_or_repeat(sandbox):
     script = "i=0; until [ -e enough ]; do seq $((i + 1)) $((i += 5000)); done"
     command, stream = sandbox.start(["bash", "-c", script])
-    stalled = command.attach()
+    stalled, sleep = command.attach(), sleep_action()
 
     def await_more_output():
         seen = len(stream.result.events)
@@ -242,11 +246,11 @@ def test_attached_streams_go_on_with_no_gap_or_repeat(sandbox):
     with ThreadPoolExecutor() as pool:
         reader = pool.submit(stream.finish)
         try:
-            for actions in ("pause resume", "suspend wake", "checkpoint", "pause checkpoint wake"):
+            for actions in ("pause resume", f"{sleep} wake", "checkpoint", "pause checkpoint wake"):
                 await_more_output()
                 for action in actions.split():
-                    sandbox.action(action)
-            sandbox.action("suspend")
+                    sandbox.action(action, fullest() if action == "checkpoint" else None)
+            sandbox.action(sleep)
             latecomer = command.attach()
             latecomer.read_until("stdout")
             sandbox.action("wake")
@@ -261,17 +265,17 @@ def test_attached_streams_go_on_with_no_gap_or_repeat(sandbox):
         assert_same_bytes(other.finish().check().stdout, whole)
 
 
-def test_timeouts_hold_across_a_suspension(sandbox):
+def test_timeouts_hold_across_a_sleep(sandbox):
     _, patient = sandbox.start(until_file("go"), timeout="1h")
     _, doomed = sandbox.start(FOREVER, timeout="2s")
-    sandbox.action("suspend")
+    sandbox.action(sleep_action())
     sandbox.action("wake")
     assert doomed.finish().exit["status"] == "timed_out"
     sandbox.output(["touch", "go"])
     patient.finish().check()
 
 
-@pytest.mark.parametrize("action", ["pause", "suspend"])
+@pytest.mark.parametrize("action", ["pause", SUSPEND])
 def test_clock_is_right_after_wake(sandbox, action):
     witness = start_witness(sandbox)
     sandbox.action(action)

@@ -139,6 +139,7 @@ def test_id_that_was_never_issued(finished):
         assert output_of(result) == output_of(whole)
 
 
+@pytest.mark.runtime_independent
 @pytest.mark.parametrize("bad", ["-1", "+1", "1.0", "0x1", "one", "1 2", str(2**63)])
 def test_malformed_last_event_id(finished, bad):
     with pytest.raises(Refused) as refusal:

@@ -20,10 +20,21 @@ class Jail:
 
     @property
     def pids(self) -> list[int]:
-        try:
-            return [int(pid) for pid in (self.cgroups["pids"] / "cgroup.procs").read_text().split()]
-        except OSError:
-            return []
+        """With those in the cgroups beneath its own."""
+        found: list[int] = []
+        for directory, _, _ in os.walk(self.cgroups["pids"]):
+            with contextlib.suppress(OSError):
+                found += map(int, Path(directory, "cgroup.procs").read_text().split())
+        return found
+
+    @property
+    def leader(self) -> int | None:
+        """The first process of its PID namespace: a VMM, or a container's agent."""
+        for pid in self.pids:
+            with contextlib.suppress(*_VANISHED):
+                if status(pid)["NSpid"].split()[1:] == ["1"]:
+                    return pid
+        return None
 
 
 def jails(state_dir: Path) -> list[Jail]:
@@ -39,7 +50,8 @@ def jails(state_dir: Path) -> list[Jail]:
 
 
 def vmm_pids(state_dir: Path) -> list[int]:
-    return [pid for jail in jails(state_dir) for pid in jail.pids]
+    """The leader of each jail."""
+    return [pid for jail in jails(state_dir) if (pid := jail.leader)]
 
 
 def status(pid: int) -> dict[str, str]:
