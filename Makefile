@@ -27,7 +27,7 @@ test-e2e:
 	@scripts/setup build run test python
 	@scripts/build
 	@scripts/as-root build/berth init
-	@scripts/as-root $(PYTHON) -m pytest $(PYTEST_ARGS)
+	@scripts/as-root scripts/test-e2e '$(or $(RUNTIMES),qemu container)' $(PYTEST_ARGS)
 
 test-kvm:
 	@scripts/setup build run python
