@@ -6,7 +6,7 @@
 #include "http/parser.h"
 #include "http/socket.h"
 
-typedef enum { REPLY_NONE, REPLY_STREAMING, REPLY_DONE, REPLY_CUT } ReplyState;
+typedef enum { REPLY_NONE, REPLY_STREAMING, REPLY_DONE, REPLY_CUT, REPLY_UPGRADED } ReplyState;
 
 struct HttpRequest {
     Socket *socket;

@@ -19,6 +19,8 @@ if not llhttp.found()
   )
 endif
 
+wslay = cc.find_library('wslay', has_headers: 'wslay/wslay.h')
+
 http_dep = declare_dependency(
   dependencies: base_dep,
   link_with: static_library(
@@ -30,7 +32,10 @@ http_dep = declare_dependency(
     'server.c',
     'socket.c',
     'sse.c',
+    'upgrade.c',
     'url.c',
-    dependencies: [base_dep, llhttp],
+    'websocket.c',
+    'websocket_server.c',
+    dependencies: [base_dep, llhttp, wslay, dependency('libcrypto')],
   ),
 )

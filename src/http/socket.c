@@ -10,6 +10,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "http/upgrade.h"
 
 #define STORAGE_SIZE ((size_t)(64 * KIB))
 #define LINGER_QUIET (2 * SECOND)
@@ -95,6 +96,43 @@ bool http_socket_send(Socket *socket, struct iovec *parts, size_t count, int64_t
 bool socket_peer_closed(const Socket *socket)
 {
     return fd_wait(socket->fd, POLLRDHUP, 0);
+}
+
+ssize_t socket_read_some(Socket *socket, void *out, size_t size)
+{
+    Bytes part;
+
+    if (socket->input.len) {
+        bytes_take(&socket->input, MIN_OF(size, socket->input.len), &part);
+        memcpy(out, part.data, part.len);
+        return (ssize_t)part.len;
+    }
+    ssize_t got = recv(socket->fd, out, size, MSG_DONTWAIT);
+    if (got > 0)
+        return got;
+    return got < 0 && (errno == EAGAIN || errno == EINTR) ? 0 : -1;
+}
+
+ssize_t socket_write_some(Socket *socket, Bytes data)
+{
+    ssize_t sent = send(socket->fd, data.data, data.len, MSG_DONTWAIT | MSG_NOSIGNAL);
+    return sent < 0 && (errno == EAGAIN || errno == EINTR) ? 0 : sent;
+}
+
+bool socket_wait(Socket *socket, short events, struct pollfd *others, size_t count,
+                 int64_t deadline)
+{
+    struct pollfd all[1 + HTTP_WAIT_OTHERS_MAX] = { { .fd = socket->fd, .events = events } };
+    bool has_input = (events & POLLIN) && socket->input.len;
+
+    assert(count <= HTTP_WAIT_OTHERS_MAX);
+    for (size_t i = 0; i < count; i++)
+        all[1 + i] = (struct pollfd){ .fd = others[i].fd, .events = others[i].events };
+    poll(all, 1 + count, has_input ? 0 : deadline_poll_ms(deadline));
+    for (size_t i = 0; i < count; i++)
+        others[i].revents = all[1 + i].revents;
+    /* What arrived before a break can still be read, and that read then finds the end. */
+    return has_input || (all[0].revents & POLLIN) || !(all[0].revents & (POLLERR | POLLHUP));
 }
 
 void socket_linger(Socket *socket)

@@ -1,6 +1,7 @@
 /* Every read and write of a connection. */
 #pragma once
 
+#include <poll.h>
 #include <sys/uio.h>
 
 #include "base/bytes.h"
@@ -21,6 +22,12 @@ SocketResult http_socket_receive(Socket *socket, int64_t deadline);
 /* All of it, or false once `timeout` passes without progress. Changes `parts`. */
 bool http_socket_send(Socket *socket, struct iovec *parts, size_t count, int64_t timeout);
 bool socket_peer_closed(const Socket *socket);
+
+/* As http_raw_read, http_raw_write and http_raw_wait. What is in `input` comes first. */
+ssize_t socket_read_some(Socket *socket, void *out, size_t size);
+ssize_t socket_write_some(Socket *socket, Bytes data);
+bool socket_wait(Socket *socket, short events, struct pollfd *others, size_t count,
+                 int64_t deadline);
 
 /* Ends the output and drops input until the peer closes: closing a socket with unread input resets
  * it, which can destroy a reply that is still on its way. */
