@@ -82,6 +82,7 @@ def test_failures_have_their_status(arguments, status, words, remote):
     assert words in failed.stderr
 
 
+@pytest.mark.runtime_independent
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
@@ -97,6 +98,7 @@ def test_bad_variables_are_named(changes, words, remote):
     assert words in failed.stderr
 
 
+@pytest.mark.runtime_independent
 def test_an_address_with_no_server_fails(remote):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))

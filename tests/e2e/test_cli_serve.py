@@ -23,9 +23,11 @@ from harness import (
     Client,
     Server,
     berth_binary,
+    can,
     clean_environment,
     host,
     run_berth,
+    runtime,
     wait_until,
 )
 
@@ -60,11 +62,12 @@ def test_the_log_says_where_and_how_but_no_secret(server):
     assert f"berth env --state-dir {server.state_dir}" in server.log
     assert server.credentials["api_key"] not in server.log
     assert server.credentials["password"] not in server.log
-    with server.create() as sandbox:
-        emulated = sandbox.get()["isolation"]["accelerator"] != "kvm"
-    assert server.log.count("the second wall") == emulated
+    with server.create():
+        if can("own_kernel"):  # otherwise it depends on whether another test has asked for a VM
+            assert server.log.count("the second wall") == runtime().is_emulated
 
 
+@pytest.mark.runtime_independent
 def test_a_second_server_is_refused(server):
     refused = run_berth("serve", "--state-dir", server.state_dir, *ANY_PORT)
     assert refused.returncode == 1
@@ -72,6 +75,7 @@ def test_a_second_server_is_refused(server):
     assert announced_pid(server.state_dir) == server.pid
 
 
+@pytest.mark.runtime_independent
 def test_a_taken_port_is_named(server):
     address = f"127.0.0.1:{server.api.address[1]}"
     with state_directory() as state:
@@ -80,6 +84,7 @@ def test_a_taken_port_is_named(server):
     assert f"listen on {address}: Address already in use" in refused.stderr
 
 
+@pytest.mark.runtime_independent
 @pytest.mark.parametrize("command", [("serve", *ANY_PORT), ("destroy", "--yes")])
 @pytest.mark.parametrize(
     ("marker", "words"),
@@ -104,6 +109,7 @@ def test_a_directory_that_is_not_ours_is_left_alone(command, marker, words, tmp_
     assert (sorted(tmp_path.rglob("*")), ownership(tmp_path)) == before
 
 
+@pytest.mark.runtime_independent
 @pytest.mark.parametrize("command", [("serve",), ("destroy", "--yes")])
 @pytest.mark.parametrize("planted", ["state.json", "data"])
 def test_root_follows_nothing_that_a_user_planted(command, planted, tmp_path):
@@ -228,6 +234,7 @@ def test_every_way_to_end_keeps_the_sandboxes_until_destroy(start_server):
     assert run_berth(*destroying).returncode == 0
 
 
+@pytest.mark.needs("own_kernel")
 def test_a_signal_during_start_up_leaves_no_guest():
     with (
         state_directory() as state,
@@ -241,8 +248,8 @@ def test_a_signal_during_start_up_leaves_no_guest():
 
 
 def test_require_kvm_refuses_to_emulate(server):
-    if "the second wall" not in server.log:
-        pytest.skip("guests boot on KVM here")
+    if not runtime().is_emulated:
+        pytest.skip("nothing is emulated here")
     with state_directory() as state:
         refused = run_berth("serve", "--state-dir", state, *ANY_PORT, "--require-kvm")
     assert refused.returncode == 1
@@ -251,6 +258,7 @@ def test_require_kvm_refuses_to_emulate(server):
     assert (client.returncode, client.stdout) == (125, "")
 
 
+@pytest.mark.runtime_independent
 def test_destroy_asks_first(tmp_path):
     state = tmp_path / "state"
     (state / "data").mkdir(parents=True)

@@ -9,9 +9,10 @@ import re
 import pytest
 from contract import FOREVER, NO_SUCH_TEMPLATE, SEED, unknown_id
 from jsonschema import Draft202012Validator, ValidationError
+from lifecycle_support import fullest
 from openapi_spec_validator import validate
 
-from harness import Client, Json, new_key
+from harness import Client, Json, can, new_key
 
 S = "/sandboxes/{sandbox_id}"
 SUPPORTED = {
@@ -51,6 +52,7 @@ def operations(document: Json) -> dict[str, Json]:
     }
 
 
+@pytest.mark.runtime_independent
 @pytest.mark.parametrize("path", TIERS)
 def test_a_document_is_valid_and_has_its_tiers(api, full, path):
     document = api.get(path).expect(200)
@@ -67,10 +69,12 @@ def test_a_document_is_valid_and_has_its_tiers(api, full, path):
     assert used == {(kind, name) for kind in kinds for name in document["components"][kind]}
 
 
+@pytest.mark.runtime_independent
 def test_the_first_document_has_exactly_the_supported_operations(api):
     assert set(operations(api.get("/openapi-m1.json").expect(200))) == SUPPORTED
 
 
+@pytest.mark.runtime_independent
 @pytest.mark.parametrize("prefix", ["", "/api"])
 def test_only_the_full_document_needs_a_token(api, full, prefix):
     anyone = api.with_token(None)
@@ -81,6 +85,7 @@ def test_only_the_full_document_needs_a_token(api, full, prefix):
     assert api.get(f"{prefix}/openapi-full.json").expect(200) == full
 
 
+@pytest.mark.runtime_independent
 def test_the_guide_names_only_real_routes(api, full):
     guide = api.get("/llms.txt").body.decode()
     assert guide.startswith("# Berth\n")
@@ -228,7 +233,7 @@ def visit_commands(tour: Tour) -> None:
 
 
 def visit_snapshots(tour: Tour) -> None:
-    for scope, wanted in {"Sandbox": {"label": "tour"}, "": {"memory": False}}.items():
+    for scope, wanted in {"Sandbox": fullest(label="tour"), "": {"memory": False}}.items():
         tour.ids["snapshot_id"] = tour.operate("checkpointSandbox", wanted)["snapshot_id"]
         assert tour.call(f"list{scope}Snapshots")["data"]
         tour.call(f"get{scope}Snapshot")
@@ -237,7 +242,7 @@ def visit_snapshots(tour: Tour) -> None:
             tour.operate("rollbackSandbox", {"snapshot_name": "tour", "auto_restart": True})
         tour.call(f"delete{scope}Snapshot")
 
-    (child,) = tour.operate("forkSandbox", {"count": 1, "idle_timeout": "1h"})["results"]
+    (child,) = tour.operate("forkSandbox", fullest(count=1, idle_timeout="1h"))["results"]
     assert any(each["parent_id"] for each in tour.call("listSandboxes")["data"])
     tour.api.operate("DELETE", f"/v1/sandboxes/{child['sandbox_id']}")
 
@@ -252,9 +257,12 @@ def visit_lifecycle(tour: Tour) -> None:
     tour.operate("updateSandbox", {"auto_lifecycle": {"mode": "set", "policy": policy}})
     tour.operate("enableSnapshots")
     tour.operate("disableSnapshots")
-    for action in ("pause", "resume", "pause", "wake", "wake", "suspend", "restore"):
+    for action in ("pause", "resume", "pause", "wake", "wake"):
         tour.operate(f"{action}Sandbox")
         tour.call("getSandbox")
+    tour.operate("suspendSandbox", state="succeeded" if can("saved_memory") else "failed")
+    tour.call("getSandbox")
+    tour.operate("restoreSandbox")
 
     tour.call("getStats")
     metrics, command = tour.open("followStats"), tour.start(FOREVER)
@@ -291,6 +299,7 @@ def test_real_replies_of_every_operation_fit_the_document(server, full):
     assert not tour.unvisited
 
 
+@pytest.mark.runtime_independent
 def test_each_operation_fails_in_its_documented_shape(api, full):
     tour = Tour(full, api)
     tour.ids = {name: unknown_id("proc_") for name in full["components"]["parameters"]}
@@ -301,6 +310,7 @@ def test_each_operation_fails_in_its_documented_shape(api, full):
     tour.call("logIn", {"email": "nobody@example.com", "password": "wrong"}, fails=401)
 
 
+@pytest.mark.runtime_independent
 def test_the_check_notices_a_member_too_many_or_too_few(full, shared_sandbox):
     tour, real = Tour(full, shared_sandbox.api), shared_sandbox.get()
     schema = {"$ref": "#/components/schemas/Sandbox"}
