@@ -53,13 +53,14 @@ void jail_plan_free(JailPlan *plan)
 }
 
 /* The tap stays down and has no address: what the guest sends is dropped. */
-static int open_tap(Error **err)
+static int open_tap(uid_t owner, Error **err)
 {
     struct ifreq request = { .ifr_name = JAIL_TAP, .ifr_flags = IFF_TAP | IFF_NO_PI };
     AUTO_CLOSE int tap = file_open(AT_FDCWD, "/dev/net/tun", O_RDWR, err);
 
     /* Persistent, it goes with its namespace in the background, and not while the VMM exits. */
-    if (tap >= 0 && (ioctl(tap, TUNSETIFF, &request) < 0 || ioctl(tap, TUNSETPERSIST, 1) < 0)) {
+    if (tap >= 0 && (ioctl(tap, TUNSETIFF, &request) < 0 || ioctl(tap, TUNSETPERSIST, 1) < 0 ||
+                     ioctl(tap, TUNSETOWNER, owner) < 0)) {
         error_fill_errno(err, "make a tap with /dev/net/tun");
         return -1;
     }
@@ -73,7 +74,7 @@ bool jail_try_tap(Error **err)
         return false;
     if (unshare(CLONE_NEWNET) < 0)
         return error_errno(err, "make a network namespace");
-    AUTO_CLOSE int tap = open_tap(err);
+    AUTO_CLOSE int tap = open_tap(SERVICE_ID, err);
     if (setns(home, CLONE_NEWNET) < 0)
         return error_errno(err, "return from the network namespace");
     return tap >= 0;
@@ -261,7 +262,7 @@ static bool enter(const JailPlan *plan, Error **err)
         pin_rlimits();
 
     int null = file_open(AT_FDCWD, "/dev/null", O_RDONLY, err);
-    int tap = null < 0 ? -1 : open_tap(err);
+    int tap = null < 0 ? -1 : open_tap(uid, err);
     if (tap < 0 || !build_root(plan, uid, err) || !arrange_fds(plan, null, tap, err) ||
         !drop_privileges(uid, err))
         return false;
