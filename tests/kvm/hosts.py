@@ -20,11 +20,12 @@ from .images import BERTH, REPOSITORY, run
 
 MEMORY_MIB = 6144
 SCRATCH_GIB = 64
-CPU = os.environ.get("X_CPU", "max,-erms,-fsrm,-la57")
+# Emulation is slow at copying byte by byte, and at walking five levels of page tables.
+CPU = "max,-erms,-fsrm,-la57"
 KERNEL_ARGUMENTS = (
     "console=ttyS0 quiet panic=-1 mitigations=off tsc=reliable nowatchdog no_timer_check "
     "cryptomgr.notests audit=0 init_on_alloc=0 hardened_usercopy=off randomize_kstack_offset=off "
-    "preempt=none lsm=landlock,yama kvm.halt_poll_ns=0 " + os.environ.get("X_ARGS", "")
+    "preempt=none lsm=landlock,yama kvm.halt_poll_ns=0"
 )
 
 children: list[subprocess.Popen[bytes]] = []
@@ -116,7 +117,6 @@ class NestedHost:
         line += ["-cpu", CPU, "-smp", str(self.cpus), "-m", str(MEMORY_MIB)]
         line += ["-kernel", f"{self.kernel}/vmlinuz", "-initrd", f"{work}/initramfs"]
         line += ["-append", arguments, "-serial", f"file:{work}/console"]
-        line += os.environ.get("X_QEMU", "").split()
         for disk in (self.root_disk, work / "scratch", self.cache_disk, work / "checkout"):
             mode = "discard=unmap" if disk.parent == work else "snapshot=on"
             line += ["-drive", f"file={disk},format=raw,if=none,id={disk.name},cache=unsafe,{mode}"]
