@@ -76,8 +76,7 @@ static bool mount_memory_file_systems(Error **err)
     return true;
 }
 
-/* What udev and tmpfiles would add. */
-static bool add_usual_files(Error **err)
+bool boot_add_usual_files(Error **err)
 {
     static const char *const links[][2] = {
         { "/proc/self/fd", "/dev/fd" },
@@ -174,14 +173,20 @@ static bool mount_root(Error **err)
     return disk && root_open(template, disk, err) && root_attach(err);
 }
 
+static bool open_identity(Error **err)
+{
+    AUTO_CLOSE int dir = file_open(AT_FDCWD, IDENTITY_DIRECTORY, O_PATH | O_DIRECTORY, err);
+    return dir >= 0 && identity_open(dir, err) && identity_open_generator(err);
+}
+
 bool boot_machine(Error **err)
 {
     umask(022);
     if (!mount_kernel_file_systems(err))
         return false;
     tune_kernel();
-    return load_modules(err) && mount_memory_file_systems(err) && add_usual_files(err) &&
-           identity_open(err) && network_start(err) && mount_root(err);
+    return load_modules(err) && mount_memory_file_systems(err) && boot_add_usual_files(err) &&
+           open_identity(err) && network_start(err) && mount_root(err);
 }
 
 /* Loading a driver binds its devices at once. */

@@ -18,7 +18,7 @@ struct Cgroup {
     LIST_ENTRY(Cgroup) in_all;
     Cgroup *next; /* among the spares, or the returned */
     char name[24];
-    int directory;
+    TaskPlace place;
     int memory_events;
     Watch events;
     uint64_t earlier_oom_kills;
@@ -26,7 +26,7 @@ struct Cgroup {
     bool reusable;
 };
 
-static int commands = -1;
+static CgroupParents parents;
 static char tasks_max_text[24];
 static LIST_HEAD(, Cgroup) all;
 static Cgroup *spares;
@@ -63,9 +63,15 @@ static void destroy(Cgroup *cgroup)
     LIST_REMOVE(cgroup, in_all);
     loop_close(&cgroup->events);
     fd_close(&cgroup->memory_events);
-    fd_close(&cgroup->directory);
-    if (unlinkat(commands, cgroup->name, AT_REMOVEDIR) < 0)
-        walk(commands, cgroup->name, 0, remove_directory, NULL);
+    fd_close(&cgroup->place.directory);
+    fd_close(&cgroup->place.joined[0]);
+    fd_close(&cgroup->place.joined[1]);
+    if (unlinkat(parents.unified, cgroup->name, AT_REMOVEDIR) < 0)
+        walk(parents.unified, cgroup->name, 0, remove_directory, NULL);
+    if (parents.memory >= 0)
+        remove_directory(parents.memory, cgroup->name, NULL);
+    if (parents.pids >= 0)
+        remove_directory(parents.pids, cgroup->name, NULL);
     free(cgroup);
 }
 
@@ -80,13 +86,32 @@ static void events_changed(void *owner, uint32_t events)
     cgroup_give_back(cgroup);
 }
 
+/* The command's directory for one controller, or -1. */
+static int open_controller(const Cgroup *cgroup, int legacy_parent, int *tasks, Error **err)
+{
+    if (legacy_parent < 0)
+        return file_open(cgroup->place.directory, ".", O_PATH, err);
+    AUTO_CLOSE int directory = dir_make(legacy_parent, cgroup->name, 0755, err);
+    *tasks = directory < 0 ? -1 : file_open(directory, "tasks", O_WRONLY, err);
+    return *tasks < 0 ? -1 : fd_take(&directory);
+}
+
 static bool open_files(Cgroup *cgroup, Error **err)
 {
-    cgroup->directory = dir_make(commands, cgroup->name, 0755, err);
-    if (cgroup->directory < 0 || !file_put(cgroup->directory, "pids.max", tasks_max_text, err))
+    TaskPlace *place = &cgroup->place;
+
+    place->directory = dir_make(parents.unified, cgroup->name, 0755, err);
+    if (place->directory < 0)
         return false;
-    cgroup->events.fd = file_open(cgroup->directory, "cgroup.events", O_RDONLY, err);
-    cgroup->memory_events = file_open(cgroup->directory, "memory.events", O_RDONLY, err);
+    AUTO_CLOSE int pids = open_controller(cgroup, parents.pids, &place->joined[0], err);
+    if (pids < 0 || !file_put(pids, "pids.max", tasks_max_text, err))
+        return false;
+    AUTO_CLOSE int memory = open_controller(cgroup, parents.memory, &place->joined[1], err);
+    if (memory < 0)
+        return false;
+    cgroup->events.fd = file_open(place->directory, "cgroup.events", O_RDONLY, err);
+    cgroup->memory_events = file_open(
+        memory, parents.memory < 0 ? "memory.events" : "memory.oom_control", O_RDONLY, err);
     return cgroup->events.fd >= 0 && cgroup->memory_events >= 0;
 }
 
@@ -102,7 +127,8 @@ static bool make_spare(Error **err)
     static uint64_t made;
     Cgroup *cgroup = xcalloc(1, sizeof *cgroup);
 
-    *cgroup = (Cgroup){ .memory_events = -1,
+    *cgroup = (Cgroup){ .place = { -1, { -1, -1 }, parents.hides_path },
+                        .memory_events = -1,
                         .events = { .fd = -1, .ready = events_changed, .owner = cgroup },
                         .reusable = true };
     LIST_INSERT_HEAD(&all, cgroup, in_all);
@@ -115,9 +141,9 @@ static bool make_spare(Error **err)
     return true;
 }
 
-bool cgroups_open(int parent, uint64_t tasks_max, Error **err)
+bool cgroups_open(CgroupParents given, uint64_t tasks_max, Error **err)
 {
-    commands = parent;
+    parents = given;
     snprintf(tasks_max_text, sizeof tasks_max_text, "%" PRIu64, tasks_max);
     while (spare_count < SPARES_AT_START) {
         if (!make_spare(err))
@@ -158,12 +184,12 @@ void cgroups_tidy(void)
 
 bool cgroups_populated(void)
 {
-    return counter_read_file(commands, "cgroup.events", "populated") != 0;
+    return counter_read_file(parents.unified, "cgroup.events", "populated") != 0;
 }
 
 bool cgroups_freeze(bool frozen, Error **err)
 {
-    return file_put(commands, "cgroup.freeze", frozen ? "1" : "0", err);
+    return file_put(parents.unified, "cgroup.freeze", frozen ? "1" : "0", err);
 }
 
 Cgroup *cgroup_take(Error **err)
@@ -192,16 +218,16 @@ void cgroup_discard(Cgroup *cgroup)
     cgroup_give_back(cgroup);
 }
 
-int cgroup_directory(const Cgroup *cgroup)
+const TaskPlace *cgroup_place(const Cgroup *cgroup)
 {
-    return cgroup->directory;
+    return &cgroup->place;
 }
 
 static bool kill_all(Cgroup *cgroup)
 {
     /* Some kernels also kill whatever is later cloned into a cgroup that was killed once. */
     cgroup->reusable = false;
-    return file_put(cgroup->directory, "cgroup.kill", "1", NULL);
+    return file_put(cgroup->place.directory, "cgroup.kill", "1", NULL);
 }
 
 void cgroups_kill_largest(void)
@@ -210,7 +236,7 @@ void cgroups_kill_largest(void)
     uint64_t most = 0;
 
     for (Cgroup *cgroup = LIST_FIRST(&all); cgroup; cgroup = LIST_NEXT(cgroup, in_all)) {
-        uint64_t used = counter_read_file(cgroup->directory, "memory.stat", "anon");
+        uint64_t used = counter_read_file(cgroup->place.directory, "memory.stat", "anon");
         if (used > most && cgroup_is_populated(cgroup)) {
             largest = cgroup;
             most = used;
@@ -231,7 +257,7 @@ void cgroup_signal(Cgroup *cgroup, pid_t leader, int number)
     AUTO_BUFFER Buffer members = { 0 };
 
     if (number != SIGKILL || !kill_all(cgroup))
-        walk(commands, cgroup->name, 0, list_members, &members);
+        walk(parents.unified, cgroup->name, 0, list_members, &members);
 
     /* The leader first, or a shell could see its child die and run the next command. */
     kill(leader, number);

@@ -5,12 +5,21 @@
 #include <stdint.h>
 #include <sys/types.h>
 
+#include "agent/task.h"
 #include "base/error.h"
 
 typedef struct Cgroup Cgroup;
 
-/* `parent` is a cgroup directory with the memory and pids controllers enabled for its children. */
-bool cgroups_open(int parent, uint64_t tasks_max, Error **err);
+/* The directories in which the commands' cgroups are made. */
+typedef struct {
+    int unified;
+    /* On v1; -1 where `unified` has the controller enabled for its children. */
+    int memory;
+    int pids;
+    bool hides_path; /* from the commands, where it is the host's */
+} CgroupParents;
+
+bool cgroups_open(CgroupParents given, uint64_t tasks_max, Error **err);
 /* Recycles and refills. Call when nothing is waiting for the agent. */
 void cgroups_tidy(void);
 /* Whether any process of any command is alive. */
@@ -26,7 +35,7 @@ Cgroup *cgroup_take(Error **err);
 void cgroup_give_back(Cgroup *cgroup);
 /* As cgroup_give_back, for one that must not be used again. */
 void cgroup_discard(Cgroup *cgroup);
-int cgroup_directory(const Cgroup *cgroup);
+const TaskPlace *cgroup_place(const Cgroup *cgroup);
 /* Signals each member once, and `leader` even if it has moved out. */
 void cgroup_signal(Cgroup *cgroup, pid_t leader, int number);
 bool cgroup_is_populated(const Cgroup *cgroup);

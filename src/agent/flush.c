@@ -45,7 +45,7 @@ static void start_if_wanted(void)
     if (child || !waiter_count)
         return;
     covered = waiter_count;
-    pid_t pid = task_start(&task, -1, sync_root, NULL);
+    pid_t pid = task_start(&task, NULL, sync_root, NULL);
     if (pid > 0)
         child = pid;
     else

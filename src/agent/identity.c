@@ -22,14 +22,12 @@ enum { HOSTNAME, HOSTS, MACHINE_ID, BOOT_ID, RESOLV_CONF, FILE_COUNT };
 enum { ID_SIZE = 16 };
 
 static const struct {
-    const char *path;
+    const char *name;
     mode_t mode;
 } files[FILE_COUNT] = {
-    [HOSTNAME] = { IDENTITY_DIRECTORY "/hostname", 0644 },
-    [HOSTS] = { IDENTITY_DIRECTORY "/hosts", 0644 },
-    [MACHINE_ID] = { IDENTITY_DIRECTORY "/machine-id", 0444 },
-    [BOOT_ID] = { IDENTITY_DIRECTORY "/boot_id", 0444 },
-    [RESOLV_CONF] = { IDENTITY_DIRECTORY "/resolv.conf", 0644 },
+    [HOSTNAME] = { "hostname", 0644 },       [HOSTS] = { "hosts", 0644 },
+    [MACHINE_ID] = { "machine-id", 0444 },   [BOOT_ID] = { "boot_id", 0444 },
+    [RESOLV_CONF] = { "resolv.conf", 0644 },
 };
 
 static int descriptors[FILE_COUNT];
@@ -42,9 +40,9 @@ static bool rewrite(int file, Bytes content, Error **err)
     int fd = descriptors[file];
 
     if (!fd_pwrite_all(fd, content.data, content.len, 0, err))
-        return error_wrap(err, "%s", files[file].path);
+        return error_wrap(err, "%s", files[file].name);
     return lseek(fd, 0, SEEK_END) == (off_t)content.len || ftruncate(fd, (off_t)content.len) == 0 ||
-           error_errno(err, "truncate %s", files[file].path);
+           error_errno(err, "truncate %s", files[file].name);
 }
 
 /* A version 4 UUID on a line. */
@@ -104,6 +102,8 @@ bool identity_reseed(Bytes entropy, Error **err)
 {
     if (entropy.len < LINK_ENTROPY_SIZE)
         return error_set(err, ERR_INVALID, "fewer than %d bytes of entropy", LINK_ENTROPY_SIZE);
+    if (generator < 0)
+        return true;
 
     AUTO_FREE struct rand_pool_info *pool = xcalloc(1, sizeof *pool + entropy.len);
     pool->entropy_count = (int)entropy.len * CHAR_BIT;
@@ -113,15 +113,18 @@ bool identity_reseed(Bytes entropy, Error **err)
            error_errno(err, "reseed the kernel's generator");
 }
 
-bool identity_open(Error **err)
+bool identity_open_generator(Error **err)
 {
     generator = file_open(AT_FDCWD, "/dev/urandom", O_WRONLY, err);
-    if (generator < 0)
-        return false;
+    return generator >= 0;
+}
+
+bool identity_open(int dir, Error **err)
+{
     for (int i = 0; i < FILE_COUNT; i++) {
-        descriptors[i] = open(files[i].path, O_RDWR | O_CREAT | O_CLOEXEC, files[i].mode);
+        descriptors[i] = openat(dir, files[i].name, O_RDWR | O_CREAT | O_CLOEXEC, files[i].mode);
         if (descriptors[i] < 0)
-            return error_errno(err, "create %s", files[i].path);
+            return error_errno(err, "create %s", files[i].name);
     }
     return rewrite(RESOLV_CONF, bytes_of_text("nameserver " NETWORK_GATEWAY "\n"), err) &&
            rewrite(HOSTS, bytes_of_text(FIRST_HOSTS), err) &&

@@ -8,7 +8,9 @@
 /* In the initramfs. It holds hostname, hosts, machine-id, resolv.conf and boot_id. */
 #define IDENTITY_DIRECTORY "/identity"
 
-bool identity_open(Error **err);
+bool identity_open(int dir, Error **err);
+/* Only where the kernel is the guest's own. Without it, reseeding does nothing. */
+bool identity_open_generator(Error **err);
 bool identity_reseed(Bytes entropy, Error **err);
 /* Sets the host name and draws a new machine id and boot id. */
 bool identity_renew(Bytes host_name, Error **err);

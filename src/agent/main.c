@@ -14,9 +14,11 @@
 #include "agent/boot.h"
 #include "agent/cgroup.h"
 #include "agent/channel.h"
+#include "agent/container.h"
 #include "agent/counter.h"
 #include "agent/flush.h"
 #include "agent/loop.h"
+#include "agent/output.h"
 #include "agent/pressure.h"
 #include "agent/primer.h"
 #include "agent/process.h"
@@ -24,6 +26,7 @@
 #include "agent/transport.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "link/container_entry.h"
 
 /* About twice what a forked shell costs, so that a fork bomb runs out of tasks first. */
 #define MEMORY_PER_TASK (512 * KIB)
@@ -87,30 +90,39 @@ static bool take_priority(Error **err)
 static bool share_out_resources(Error **err)
 {
     uint64_t memory = counter_read_file(AT_FDCWD, "/proc/meminfo", "MemAvailable:") * KIB;
-    size_t output_budget = MIN_OF(MAX_OF(memory / 128, 2 * MIB), 16 * MIB);
+    size_t output_budget = output_budget_for(memory);
 
     processes_set_budget(output_budget);
-    /* Giving pages back and faulting them in again would slow bulk output. */
-    mallopt(M_TRIM_THRESHOLD, 2 * LINK_WINDOW);
 
     if (!file_put(AT_FDCWD, "/sys/fs/cgroup/cgroup.subtree_control", "+memory +pids", err))
         return false;
     int commands = dir_make(AT_FDCWD, "/sys/fs/cgroup/commands", 0755, err);
     return commands >= 0 && file_put(commands, "cgroup.subtree_control", "+memory +pids", err) &&
            pressure_guard(commands, 2 * output_budget + 4 * MIB, err) &&
-           cgroups_open(commands, memory / MEMORY_PER_TASK, err);
+           cgroups_open((CgroupParents){ commands, -1, -1, false }, memory / MEMORY_PER_TASK, err);
 }
 
-static bool start(Error **err)
+static int start_machine(Error **err)
 {
-    if (!boot_machine(err) || !loop_open(err) || !watch_children(err) ||
-        !set_what_commands_inherit(err) || !take_priority(err) || !share_out_resources(err))
+    if (!boot_machine(err) || !set_what_commands_inherit(err) || !take_priority(err) ||
+        !share_out_resources(err))
+        return -1;
+    return boot_open_link(err);
+}
+
+static bool start(int argc, char **argv, Error **err)
+{
+    bool is_container = argc == 3 && text_equal(argv[1], CONTAINER_FLAG);
+
+    /* Giving pages back and faulting them in again would slow bulk output. */
+    mallopt(M_TRIM_THRESHOLD, 2 * LINK_WINDOW);
+    if (!loop_open(err) || !watch_children(err))
         return false;
-    int link = boot_open_link(err);
+    int link = is_container ? container_take_over(argv[2], err) : start_machine(err);
     return link >= 0 && session_open(link, err);
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
     AUTO_ERROR Error *err = NULL;
 
@@ -118,7 +130,7 @@ int main(void)
         log_error("berth-agent runs only as a sandbox's first process");
         return EXIT_FAILURE;
     }
-    if (!start(&err)) {
+    if (!start(argc, argv, &err)) {
         log_error("berth-agent cannot start the guest: %s", err->text);
         tcdrain(STDERR_FILENO);
         reboot(RB_AUTOBOOT);

@@ -13,6 +13,7 @@ agent_program = executable(
   'capture.c',
   'cgroup.c',
   'channel.c',
+  'container.c',
   'counter.c',
   'flush.c',
   'identity.c',

@@ -126,3 +126,8 @@ void output_clear(OutputQueue *queue)
 {
     output_acknowledge(queue, queue->end);
 }
+
+size_t output_budget_for(uint64_t memory)
+{
+    return MIN_OF(MAX_OF(memory / 128, 2 * MIB), 16 * MIB);
+}

@@ -13,6 +13,9 @@ typedef struct {
     size_t used;
 } OutputBudget;
 
+/* The soft limit for a guest with that many bytes of memory. */
+size_t output_budget_for(uint64_t memory);
+
 typedef struct OutputChunk OutputChunk;
 
 /* All zeros but for the budget is empty. acknowledged <= sent <= end. */

@@ -38,7 +38,7 @@ void primer_arm(void)
     int status;
 
     primer_end();
-    pid_t pid = task_start(&task, -1, run_to_entry, &template);
+    pid_t pid = task_start(&task, NULL, run_to_entry, &template);
     armed = pid > 0 && waitpid(pid, &status, __WALL | WUNTRACED) == pid && WIFSTOPPED(status);
     child = armed ? pid : 0;
 }

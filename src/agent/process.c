@@ -114,8 +114,8 @@ static void launch(Process *process, const LinkMessage *start)
         process->outcome = (SpawnResult){ .refusal = LINK_REFUSAL_BUSY, .text = TAKE(err->text) };
         return;
     }
-    process->spawn = spawn_start(start, cgroup_directory(cgroup), (int[]){ out, errors },
-                                 &process->pid, &process->outcome);
+    process->spawn = spawn_start(start, cgroup_place(cgroup), (int[]){ out, errors }, &process->pid,
+                                 &process->outcome);
     if (process->spawn)
         process->cgroup = cgroup;
     else

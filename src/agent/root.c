@@ -7,25 +7,18 @@
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 
 #include "agent/identity.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "base/overlay.h"
 
-#define TEMPLATE "/template"
-#define DISK "/disk"
-#define MERGED "/merged"
+#define TEMPLATE "/" OVERLAY_TEMPLATE
+#define DISK "/" OVERLAY_DISK
+#define MERGED "/" OVERLAY_MERGED
 #define DISK_OPTIONS "discard,noinit_itable,no_prefetch_block_bitmaps"
-#define OVERLAY_OPTIONS                                                                            \
-    "lowerdir=" TEMPLATE ",upperdir=" DISK "/upper,workdir=" DISK "/work,redirect_dir=on,index=on"
 #define RESIZE_PATIENCE (10 * SECOND)
-
-/* Mounting an overlay takes a few blocks and inodes. These directories keep some for a full disk.
- */
-static const char *const ballast[] = { DISK "/ballast1", DISK "/ballast2", DISK "/ballast3",
-                                       DISK "/ballast4" };
 
 static char *disk;
 static int first_namespace = -1;
@@ -71,34 +64,11 @@ static bool make_directory(const char *path, Error **err)
     return mkdir(path, 0755) == 0 || errno == EEXIST || error_errno(err, "make %s", path);
 }
 
-/* Short of room, the kernel mounts it read-only and reports success. */
-static bool mount_overlay(Error **err)
-{
-    struct statvfs status;
-
-    if (mount("overlay", MERGED, "overlay", MS_NOATIME, OVERLAY_OPTIONS) < 0)
-        return error_errno(err, "mount the overlay");
-    if (statvfs(MERGED, &status) == 0 && !(status.f_flag & ST_RDONLY))
-        return true;
-    umount(MERGED);
-    return error_set(err, ERR_CAPACITY, "mount the overlay: the disk takes no writes");
-}
-
 static bool mount_layers(Error **err)
 {
     if (mount(disk, DISK, "ext4", MS_NOATIME, DISK_OPTIONS) < 0)
         return error_errno(err, "mount the disk");
-    if (!make_directory(DISK "/upper", err) || !make_directory(DISK "/work", err))
-        return false;
-    if (!mount_overlay(NULL)) {
-        for (size_t i = 0; i < COUNT_OF(ballast); i++)
-            rmdir(ballast[i]);
-        if (!mount_overlay(err))
-            return false;
-    }
-    for (size_t i = 0; i < COUNT_OF(ballast); i++)
-        make_directory(ballast[i], NULL);
-    return true;
+    return overlay_mount(0, err);
 }
 
 /* As switch_root does it: the kernel refuses user namespaces to a process in a mere chroot. */
@@ -136,6 +106,18 @@ static bool bind_file(int initramfs, const char *source, const char *target)
     return move_mount(tree, "", AT_FDCWD, target, MOVE_MOUNT_F_EMPTY_PATH) == 0;
 }
 
+static void add_usual_paths(void)
+{
+    struct stat status;
+
+    if (!file_exists(AT_FDCWD, "/etc/mtab") && symlink("../proc/self/mounts", "/etc/mtab") < 0)
+        log_warning("provide /etc/mtab: %m");
+    make_directory("/tmp", NULL);
+    if (stat("/tmp", &status) < 0 ||
+        ((status.st_mode & 07777) != 01777 && chmod("/tmp", 01777) < 0))
+        log_warning("provide /tmp: %m");
+}
+
 /* Whatever the user did to these paths, the sandbox must start, so that it can be repaired. */
 static void furnish(int initramfs)
 {
@@ -146,19 +128,13 @@ static void furnish(int initramfs)
         { IDENTITY_DIRECTORY "/resolv.conf", "/etc/resolv.conf" },
         { IDENTITY_DIRECTORY "/boot_id", "/proc/sys/kernel/random/boot_id" },
     };
-    struct stat status;
 
     make_directory("/etc", NULL);
     for (size_t i = 0; i < COUNT_OF(bindings); i++) {
         if (!bind_file(initramfs, bindings[i][0], bindings[i][1]))
             log_warning("provide %s: %m", bindings[i][1]);
     }
-    if (!file_exists(AT_FDCWD, "/etc/mtab") && symlink("../proc/self/mounts", "/etc/mtab") < 0)
-        log_warning("provide /etc/mtab: %m");
-    make_directory("/tmp", NULL);
-    if (stat("/tmp", &status) < 0 ||
-        ((status.st_mode & 07777) != 01777 && chmod("/tmp", 01777) < 0))
-        log_warning("provide /tmp: %m");
+    add_usual_paths();
 }
 
 static bool assemble(Error **err)
@@ -201,6 +177,12 @@ bool root_detach(Error **err)
         return error_set(err, ERR_CONFLICT, "the disk is still mounted somewhere");
     return (device >= 0 && ioctl(device, BLKFLSBUF, 0) == 0) ||
            error_errno(err, "drop the disk's cache");
+}
+
+void root_adopt(void)
+{
+    attached = true;
+    add_usual_paths();
 }
 
 bool root_is_attached(void)

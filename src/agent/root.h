@@ -17,4 +17,6 @@ bool root_await_disk_size(uint64_t size, Error **err);
 /* Both do nothing the second time. */
 bool root_attach(Error **err);
 bool root_detach(Error **err);
+/* Instead of all the above, for a root that the launcher has built. */
+void root_adopt(void);
 bool root_is_attached(void);

@@ -6,6 +6,7 @@
 
 #include "agent/cgroup.h"
 #include "agent/channel.h"
+#include "agent/container.h"
 #include "agent/flush.h"
 #include "agent/identity.h"
 #include "agent/primer.h"
@@ -54,7 +55,7 @@ static void on_hello(const LinkMessage *message)
 static void on_set_clock(const LinkMessage *message)
 {
     struct timespec time = timespec_of((int64_t)message->time);
-    int failure = clock_settime(CLOCK_REALTIME, &time) < 0 ? errno : 0;
+    int failure = !container_is_ours() && clock_settime(CLOCK_REALTIME, &time) < 0 ? errno : 0;
 
     if (message->request)
         answer(message->request, failure);

@@ -19,6 +19,7 @@ struct Spawn {
     Account account;
     Command command;
     int outputs[2];
+    TaskPlace place;
     Task *task;
 
     /* Written by the child. */
@@ -40,6 +41,10 @@ static long prepare(const Spawn *spawn)
     uint64_t no_signals = 0;
     long result = call(SYS_setsid, 0, 0);
 
+    for (size_t i = 0; i < COUNT_OF(spawn->place.joined) && result >= 0; i++) {
+        if (spawn->place.joined[i] >= 0)
+            result = task_syscall(SYS_write, spawn->place.joined[i], (long)"0", 1, 0);
+    }
     for (int i = 0; i < 2 && result >= 0; i++)
         result = call(SYS_dup2, spawn->outputs[i], STDOUT_FILENO + i);
     if (result < 0)
@@ -203,8 +208,8 @@ static bool resolve(Spawn *spawn, const LinkMessage *start, Error **err)
            command_prepare(start, &spawn->account, &spawn->command, err);
 }
 
-Spawn *spawn_start(const LinkMessage *start, int cgroup, const int outputs[2], pid_t *pid,
-                   SpawnResult *result)
+Spawn *spawn_start(const LinkMessage *start, const TaskPlace *place, const int outputs[2],
+                   pid_t *pid, SpawnResult *result)
 {
     Spawn *spawn = xcalloc(1, sizeof *spawn);
     AUTO_ERROR Error *err = NULL;
@@ -223,9 +228,10 @@ Spawn *spawn_start(const LinkMessage *start, int cgroup, const int outputs[2], p
             started = -errno;
     }
     spawn->cwd = "/";
+    spawn->place = *place;
     spawn->task = xrealloc(NULL, 1, sizeof *spawn->task);
     if (started == 0)
-        started = task_start(spawn->task, cgroup, child_main, spawn);
+        started = task_start(spawn->task, place, child_main, spawn);
     if (started < 0) {
         spawn_refuse(result, -started, "create a process");
         spawn_free(spawn);

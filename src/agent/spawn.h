@@ -1,6 +1,7 @@
 /* Takes a command from LINK_START to its execve, or to the reason why it cannot run. */
 #pragma once
 
+#include "agent/task.h"
 #include "base/error.h"
 #include "link/message.h"
 
@@ -15,8 +16,8 @@ typedef struct {
 } SpawnResult;
 
 /* `outputs` are pipes, which become the user's. NULL, with a refusal in `result`, on failure. */
-Spawn *spawn_start(const LinkMessage *start, int cgroup, const int outputs[2], pid_t *pid,
-                   SpawnResult *result);
+Spawn *spawn_start(const LinkMessage *start, const TaskPlace *place, const int outputs[2],
+                   pid_t *pid, SpawnResult *result);
 /* False while the child is on its way. Otherwise fills `result` and frees the spawn. */
 bool spawn_finish(Spawn *spawn, SpawnResult *result);
 /* Refuses for the errno `cause`, met while doing what the format says. */

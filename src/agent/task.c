@@ -27,15 +27,16 @@ static long clone_and_run(struct clone_args *args, int (*run)(void *), void *arg
     return result;
 }
 
-pid_t task_start(Task *task, int cgroup, int (*run)(void *), void *argument)
+pid_t task_start(Task *task, const TaskPlace *place, int (*run)(void *), void *argument)
 {
     struct clone_args args = {
-        .flags = CLONE_VM | CLONE_CHILD_CLEARTID | (cgroup >= 0 ? CLONE_INTO_CGROUP : 0),
+        .flags = CLONE_VM | CLONE_CHILD_CLEARTID | (place ? CLONE_INTO_CGROUP : 0) |
+                 (place && place->hides_path ? CLONE_NEWCGROUP : 0),
         .child_tid = (uintptr_t)&task->borrowed,
         .exit_signal = SIGCHLD,
         .stack = (uintptr_t)task->stack,
         .stack_size = sizeof task->stack,
-        .cgroup = cgroup >= 0 ? (uint64_t)cgroup : 0,
+        .cgroup = place ? (uint64_t)place->directory : 0,
     };
 
     task->borrowed = 1;

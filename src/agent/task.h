@@ -14,9 +14,16 @@ typedef struct {
     _Alignas(16) uint8_t stack[16 << 10];
 } Task;
 
-/* The child exits with what `run` returns. `cgroup` is a directory, or -1 for the agent's own.
+/* A child's cgroups. */
+typedef struct {
+    int directory;   /* on v2 */
+    int joined[2];   /* `tasks` files on v1, or -1; the child itself has to write to them */
+    bool hides_path; /* it gets a cgroup namespace */
+} TaskPlace;
+
+/* The child exits with what `run` returns. A NULL `place` keeps it in the agent's cgroups.
  * Returns the pid, or a negative errno. */
-pid_t task_start(Task *task, int cgroup, int (*run)(void *), void *argument);
+pid_t task_start(Task *task, const TaskPlace *place, int (*run)(void *), void *argument);
 /* Until this is false, the task and all that the child reads must stay as they are. */
 bool task_shares_memory(const Task *task);
 /* Returns a negative errno on failure. */

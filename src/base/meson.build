@@ -8,6 +8,7 @@ base_sources = files(
   'id.c',
   'log.c',
   'memory.c',
+  'overlay.c',
   'utf8.c',
 )
 

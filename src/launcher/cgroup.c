@@ -188,6 +188,8 @@ bool cgroup_create(const Cgroup *cgroup, const CgroupLimits *limits, Error **err
 
 bool cgroup_remove(const Cgroup *cgroup, Error **err)
 {
+    if (cgroup->tree && !cgroup_remove_tree(cgroup, err))
+        return false;
     for (int i = CGROUP_CONTROLLER_COUNT - 1; i >= 0; i--) {
         if (file_exists(AT_FDCWD, cgroup->path[i]) && rmdir(cgroup->path[i]) < 0)
             return error_set(err, errno == EBUSY ? ERR_CONFLICT : ERR_INTERNAL,
@@ -211,6 +213,9 @@ bool cgroup_enter_legacy(const Cgroup *cgroup, Error **err)
 
 static bool read_first_pid(const Cgroup *cgroup, pid_t *pid, Error **err)
 {
+    if (cgroup->tree)
+        return cgroup_find_agent(cgroup, pid, err);
+
     AUTO_FREE char *path = xasprintf("%s/cgroup.procs", cgroup->path[CGROUP_PIDS]);
     AUTO_BUFFER Buffer pids = { 0 };
 

@@ -16,6 +16,7 @@ typedef enum {
 typedef struct {
     char *path[CGROUP_CONTROLLER_COUNT];
     bool unified[CGROUP_CONTROLLER_COUNT];
+    char *tree; /* a container's directory on v2, with or without controllers; NULL for a VM */
 } Cgroup;
 
 typedef struct {
@@ -32,6 +33,8 @@ extern const char *const cgroup_controller_names[CGROUP_CONTROLLER_COUNT];
 /* An empty child that has the controllers enabled for children of its own. The kernel then refuses
  * to disable them in home, as systemd tries to at each reload, which would lift every limit. */
 #define CGROUP_PIN "berth-pin"
+/* In a container's tree, beside its commands' cgroups. */
+#define CGROUP_AGENT_LEAF "agent"
 #define CGROUP_PREFIX "berth-"
 
 void cgroup_free(Cgroup *cgroup);
@@ -41,6 +44,8 @@ void cgroup_free(Cgroup *cgroup);
 bool cgroup_find_home(Cgroup *home, Error **err);
 /* The same from the text of /proc/self/cgroup and /proc/self/mountinfo. */
 bool cgroup_parse_home(const char *membership, const char *mounts, Cgroup *home, Error **err);
+/* Adds `tree` to a home. */
+bool cgroup_find_tree(Cgroup *home, Error **err);
 Cgroup cgroup_child(const Cgroup *home, Id jail);
 /* The next server may start in other cgroups, so each jail's are written down. A record that a
  * power cut left unreadable names nothing that still exists, and reads as ERR_NOT_FOUND. */
@@ -56,10 +61,18 @@ bool cgroup_remove(const Cgroup *cgroup, Error **err);
 const char *cgroup_unified_path(const Cgroup *cgroup);
 /* Moves the calling thread into the v1 cgroups. */
 bool cgroup_enter_legacy(const Cgroup *cgroup, Error **err);
-/* A pidfd for the process inside, or -1 with ERR_NOT_FOUND. */
+/* A pidfd for the VMM or the agent, or -1 with ERR_NOT_FOUND. */
 int cgroup_open_process(const Cgroup *cgroup, pid_t *pid, Error **err);
 /* Makes and removes a cgroup with limits, for `berth doctor`. */
 bool cgroup_try(Error **err);
+
+/* cgroup_tree.c */
+/* After cgroup_create. */
+bool cgroup_create_tree(const Cgroup *cgroup, Error **err);
+/* Also removes all that lies below the controllers' directories. Fails as cgroup_remove does. */
+bool cgroup_remove_tree(const Cgroup *cgroup, Error **err);
+bool cgroup_find_agent(const Cgroup *cgroup, pid_t *pid, Error **err);
+int cgroup_open_in_tree(const Cgroup *cgroup, const char *name, int flags, Error **err);
 
 /* cgroup_usage.c */
 void cgroup_usage(const Cgroup *cgroup, JailUsage *usage);

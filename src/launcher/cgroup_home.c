@@ -14,6 +14,7 @@ void cgroup_free(Cgroup *cgroup)
 {
     for (int i = 0; i < CGROUP_CONTROLLER_COUNT; i++)
         free(TAKE(cgroup->path[i]));
+    free(TAKE(cgroup->tree));
 }
 
 static bool list_has(const char *comma_separated, const char *item)
@@ -68,6 +69,13 @@ static char *find_directory(const char *mounts, const char *controller, const ch
     return found;
 }
 
+static void leave_host_leaf(char *path)
+{
+    char *last = strrchr(path, '/');
+    if (last && text_equal(last + 1, CGROUP_HOST_LEAF))
+        *last = '\0';
+}
+
 bool cgroup_parse_home(const char *membership, const char *mounts, Cgroup *home, Error **err)
 {
     for (int i = 0; i < CGROUP_CONTROLLER_COUNT; i++) {
@@ -81,12 +89,15 @@ bool cgroup_parse_home(const char *membership, const char *mounts, Cgroup *home,
         if (!home->path[i])
             return error_set(err, ERR_PRECONDITION,
                              "no cgroup file system with the %s controller is mounted", name);
-
-        char *last = strrchr(home->path[i], '/');
-        if (last && text_equal(last + 1, CGROUP_HOST_LEAF))
-            *last = '\0';
+        leave_host_leaf(home->path[i]);
     }
     return true;
+}
+
+static bool read_own(Buffer *membership, Buffer *mounts, Error **err)
+{
+    return file_read(AT_FDCWD, "/proc/self/cgroup", MIB, membership, err) &&
+           file_read(AT_FDCWD, "/proc/self/mountinfo", 64 * MIB, mounts, err);
 }
 
 bool cgroup_find_home(Cgroup *home, Error **err)
@@ -94,9 +105,23 @@ bool cgroup_find_home(Cgroup *home, Error **err)
     AUTO_BUFFER Buffer membership = { 0 };
     AUTO_BUFFER Buffer mounts = { 0 };
 
-    return file_read(AT_FDCWD, "/proc/self/cgroup", MIB, &membership, err) &&
-           file_read(AT_FDCWD, "/proc/self/mountinfo", 64 * MIB, &mounts, err) &&
+    return read_own(&membership, &mounts, err) &&
            cgroup_parse_home(buffer_text(&membership), buffer_text(&mounts), home, err);
+}
+
+bool cgroup_find_tree(Cgroup *home, Error **err)
+{
+    AUTO_BUFFER Buffer membership = { 0 };
+    AUTO_BUFFER Buffer mounts = { 0 };
+
+    if (!read_own(&membership, &mounts, err))
+        return false;
+    AUTO_FREE char *member = find_membership(buffer_text(&membership), "");
+    home->tree = member ? find_directory(buffer_text(&mounts), "", member) : NULL;
+    if (!home->tree)
+        return error_set(err, ERR_PRECONDITION, "no cgroup2 file system is mounted");
+    leave_host_leaf(home->tree);
+    return true;
 }
 
 Cgroup cgroup_child(const Cgroup *home, Id jail)
@@ -104,6 +129,8 @@ Cgroup cgroup_child(const Cgroup *home, Id jail)
     Cgroup child = *home;
     for (int i = 0; i < CGROUP_CONTROLLER_COUNT; i++)
         child.path[i] = xasprintf("%s/" CGROUP_PREFIX "%s", home->path[i], jail.text);
+    if (home->tree)
+        child.tree = xasprintf("%s/" CGROUP_PREFIX "%s", home->tree, jail.text);
     return child;
 }
 
@@ -115,6 +142,9 @@ bool cgroup_record_write(int dir, Id jail, const Cgroup *cgroup, Error **err)
             record, cgroup_controller_names[i],
             json_pack("{sosb}", "path", json_text(cgroup->path[i]), "unified", cgroup->unified[i]));
     }
+    if (cgroup->tree)
+        json_object_set_new(record, "tree",
+                            json_pack("{sosb}", "path", json_text(cgroup->tree), "unified", true));
 
     /* Not synced: no jail outlives the kernel. */
     AUTO_FREE char *text = json_compact(record);
@@ -139,5 +169,6 @@ bool cgroup_record_read(int dir, Id jail, Cgroup *cgroup, Error **err)
         if (!cgroup->path[i])
             return error_set(err, ERR_NOT_FOUND, "the record of jail %s is incomplete", jail.text);
     }
+    cgroup->tree = xstrdup(json_get_text(json_object_get(record, "tree"), "path"));
     return true;
 }

@@ -5,28 +5,21 @@
 #include <fcntl.h>
 #include <grp.h>
 #include <libgen.h>
-#include <linux/filter.h>
 #include <linux/if_tun.h>
-#include <linux/sched.h>
-#include <linux/seccomp.h>
 #include <net/if.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <sys/sysmacros.h>
 
 #include "base/file.h"
+#include "launcher/jail_steps.h"
 
-/* Any directory will do: the new root covers it only in the jail's own mount namespace. */
-#define STAGE "/proc"
 /* Room for the saved state of 32 vCPUs. */
 #define SCRATCH_OPTIONS "mode=770,size=4m,nr_inodes=16,uid=%u,gid=%u"
 
@@ -153,11 +146,10 @@ static bool build_root(const JailPlan *plan, uid_t uid, Error **err)
         if (trees[i] < 0)
             return false;
     }
-    umask(0022);
-    if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0 ||
-        mount("jail", STAGE, "tmpfs", MS_NOSUID | MS_NOEXEC, "mode=755,size=64k") < 0 ||
-        chdir(STAGE) < 0 || mkdir("dev", 0755) < 0)
-        return error_errno(err, "make the jail's root");
+    if (!jail_make_stage(err))
+        return false;
+    if (mkdir("dev", 0755) < 0)
+        return error_errno(err, "make the jail's /dev");
 
     for (size_t i = 0; i < plan->bind_count; i++) {
         if (!attach_mount(trees[i], plan->binds[i].target, err))
@@ -166,10 +158,10 @@ static bool build_root(const JailPlan *plan, uid_t uid, Error **err)
     if ((plan->has_kvm && !add_device("/dev/kvm", uid, err)) ||
         (plan->opens_by_path && !add_tun_and_scratch(uid, err)))
         return false;
-    if (syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 || chdir("/") < 0 ||
-        mount(NULL, "/", NULL, MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID | MS_NOEXEC, NULL) < 0)
-        return error_errno(err, "enter the jail's root");
-    return true;
+    return jail_pivot(err) &&
+           (mount(NULL, "/", NULL, MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID | MS_NOEXEC,
+                  NULL) == 0 ||
+            error_errno(err, "make the jail's root read-only"));
 }
 
 /* Live processes have different pids, so no two jails share a uid, whichever server made them. */
@@ -196,28 +188,17 @@ static bool arrange_fds(const JailPlan *plan, int null, int tap, Error **err)
         wanted[count++] = plan->fds.fds[i];
     if (!plan->opens_by_path)
         wanted[count++] = tap;
-    for (int i = 0; i < count; i++)
-        wanted[i] = fcntl(wanted[i], F_DUPFD, count);
-    for (int i = 0; i < count; i++) {
-        if (dup2(wanted[i], i) < 0)
-            return error_errno(err, "pass descriptors");
-    }
-    closefrom(count);
-    return true;
+    return jail_arrange_fds(wanted, count, err);
 }
 
 static bool drop_privileges(uid_t uid, Error **err)
 {
-    /* A dump holds the guest's memory. One that is piped to a collector heeds only the limit 1. */
-    struct rlimit no_dump = { 1, 1 };
-    struct rlimit none = { 0, 0 };
     struct rlimit largest_disk = { DISK_MIB_MAX * MIB, DISK_MIB_MAX * MIB };
 
     for (int capability = 0; prctl(PR_CAPBSET_DROP, capability) == 0; capability++)
         continue;
     /* The group opens the files that are bound in, which are all that a jail can name. */
-    if ((setrlimit(RLIMIT_CORE, &no_dump) < 0 && setrlimit(RLIMIT_CORE, &none) < 0) ||
-        (setrlimit(RLIMIT_FSIZE, &largest_disk) < 0 && errno != EPERM) || setgroups(0, NULL) < 0 ||
+    if ((setrlimit(RLIMIT_FSIZE, &largest_disk) < 0 && errno != EPERM) || setgroups(0, NULL) < 0 ||
         setresgid(SERVICE_ID, SERVICE_ID, SERVICE_ID) < 0 || setresuid(uid, uid, uid) < 0 ||
         prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
         return error_errno(err, "become uid %u", uid);
@@ -231,70 +212,32 @@ static void pin_rlimits(void)
     setrlimit(RLIMIT_STACK, &(struct rlimit){ 8 * MIB, 8 * MIB });
 }
 
-static void reset_signals(void)
-{
-    sigset_t none;
-
-    sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, NULL);
-    for (int number = 1; number < NSIG; number++)
-        signal(number, SIG_DFL);
-}
-
 /* Returns only on failure. */
-static bool enter(const JailPlan *plan, Error **err)
+static bool enter(const void *argument, Error **err)
 {
-    struct sock_fprog filter = { plan->filter.len / sizeof(struct sock_filter),
-                                 (struct sock_filter *)plan->filter.data };
+    const JailPlan *plan = argument;
     char *const no_environment[] = { NULL };
     uid_t uid;
 
-    if (!cgroup_enter_legacy(plan->cgroup, err) || !pick_uid(&uid, err))
+    if (!cgroup_enter_legacy(plan->cgroup, err) || !pick_uid(&uid, err) || !jail_detach(err))
         return false;
     if (unshare(CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP) < 0 ||
-        sethostname("jail", strlen("jail")) < 0 || setsid() < 0 ||
+        sethostname("jail", strlen("jail")) < 0 ||
         prctl(PR_SET_THP_DISABLE, plan->small_pages, 0, 0, 0) < 0)
         return error_errno(err, "make the jail's namespaces");
-    /* When the host runs out of memory, a VM goes before the server does. */
-    file_put(AT_FDCWD, "/proc/self/oom_score_adj", "500", NULL);
-    reset_signals();
     if (plan->usual_rlimits)
         pin_rlimits();
 
     int null = file_open(AT_FDCWD, "/dev/null", O_RDONLY, err);
     int tap = null < 0 ? -1 : open_tap(uid, err);
     if (tap < 0 || !build_root(plan, uid, err) || !arrange_fds(plan, null, tap, err) ||
-        !drop_privileges(uid, err))
+        !drop_privileges(uid, err) || !jail_install_filter(plan->filter, 0, err))
         return false;
-    if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) < 0)
-        return error_errno(err, "install the seccomp filter");
     execve(plan->argv[0], plan->argv, no_environment);
     return error_errno(err, "run %s", plan->argv[0]);
 }
 
 int jail_start(const JailPlan *plan, Error **err)
 {
-    const char *unified = cgroup_unified_path(plan->cgroup);
-    AUTO_CLOSE int cgroup = unified ? file_open(AT_FDCWD, unified, O_PATH, err) : -1;
-    int pidfd = -1;
-    struct clone_args arguments = {
-        .flags = CLONE_PIDFD | CLONE_NEWPID | (unified ? CLONE_INTO_CGROUP : 0),
-        .pidfd = (uintptr_t)&pidfd,
-        .exit_signal = SIGCHLD,
-        .cgroup = unified ? (unsigned)cgroup : 0,
-    };
-
-    if (unified && cgroup < 0)
-        return -1;
-    long pid = syscall(SYS_clone3, &arguments, sizeof arguments);
-    if (pid < 0)
-        error_fill_errno(err, "start a process in a new PID namespace");
-    if (pid != 0)
-        return pidfd;
-
-    Error *failure = NULL;
-    dup2(plan->log, STDERR_FILENO);
-    enter(plan, &failure);
-    dprintf(STDERR_FILENO, "jail: %s\n", failure->text);
-    _exit(1);
+    return jail_fork(cgroup_unified_path(plan->cgroup), plan->log, enter, plan, err);
 }

@@ -109,6 +109,20 @@ int launcher_start_vm(Launcher *launcher, Id jail, const VmSpec *spec, const FdL
     return ask_for_process(launcher, &request, fds, err);
 }
 
+int launcher_start_container(Launcher *launcher, Id jail, const ContainerSpec *spec,
+                             const FdList *fds, Error **err)
+{
+    LaunchRequest request = { .type = LAUNCH_START_CONTAINER, .jail = jail, .container = *spec };
+    return ask_for_process(launcher, &request, fds, err);
+}
+
+bool launcher_open_freezer(Launcher *launcher, Id jail, int fds[FREEZER_FD_COUNT], Error **err)
+{
+    LaunchRequest request = { .type = LAUNCH_OPEN_FREEZER, .jail = jail };
+    LaunchReply reply;
+    return ask(launcher, &request, NULL, &reply, fds, FREEZER_FD_COUNT, err);
+}
+
 int launcher_find(Launcher *launcher, Id jail, Error **err)
 {
     LaunchRequest request = { .type = LAUNCH_FIND, .jail = jail };

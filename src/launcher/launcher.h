@@ -42,6 +42,23 @@ enum {
     VM_FD_RESTORE_COUNT,
 };
 
+typedef struct {
+    uint32_t vcpus;
+    uint32_t memory_mib;
+} ContainerSpec;
+
+/* The order of the descriptors that start a container. */
+enum {
+    CONTAINER_GIVEN_LOG,
+    CONTAINER_GIVEN_LINK, /* listening */
+    CONTAINER_GIVEN_TEMPLATE,
+    CONTAINER_GIVEN_DISK, /* opened for this alone: it stays locked until it is unmounted */
+    CONTAINER_GIVEN_COUNT,
+};
+
+/* A container's cgroup.freeze and cgroup.events. */
+enum { FREEZER_FD_SWITCH, FREEZER_FD_EVENTS, FREEZER_FD_COUNT };
+
 enum { PROC_FD_MEM, PROC_FD_PAGEMAP, PROC_FD_MAPS, PROC_FD_SMAPS, PROC_FD_COUNT };
 
 typedef struct {
@@ -81,16 +98,20 @@ int launcher_socket(const Launcher *launcher);
 /* Gives a pidfd at once, or -1. If the jail then fails, it says why in the log and exits. */
 int launcher_start_vm(Launcher *launcher, Id jail, const VmSpec *spec, const FdList *fds,
                       Error **err);
+int launcher_start_container(Launcher *launcher, Id jail, const ContainerSpec *spec,
+                             const FdList *fds, Error **err);
+bool launcher_open_freezer(Launcher *launcher, Id jail, int fds[FREEZER_FD_COUNT], Error **err);
 /* A pidfd, or -1 with ERR_NOT_FOUND when nothing runs in that jail. */
 int launcher_find(Launcher *launcher, Id jail, Error **err);
-/* Kills the jail's process, waits for it and removes its cgroups. An unknown jail is fine. */
+/* Kills the jail's processes, waits for them and for a container's disk to be unmounted, and
+ * removes its cgroups. An unknown jail is fine. */
 bool launcher_end(Launcher *launcher, Id jail, Error **err);
 /* The VMM's files under /proc/PID, in the order of PROC_FD_*. */
 bool launcher_open_memory(Launcher *launcher, Id jail, FdList *out, Error **err);
 /* The one directory that the VMM can write, so nothing in it can be trusted; or -1, with
  * ERR_NOT_READY while the jail is being built. */
 int launcher_open_scratch(Launcher *launcher, Id jail, Error **err);
-/* Sets the CPU time that the jail may use, as for a VM with that many vCPUs. */
+/* Sets the CPU time that the jail may use, as for a machine with that many vCPUs. */
 bool launcher_limit_cpu(Launcher *launcher, Id jail, uint32_t vcpus, Error **err);
 bool launcher_usage(Launcher *launcher, Id jail, JailUsage *out, Error **err);
 bool launcher_host_memory(Launcher *launcher, HostMemory *out, Error **err);

@@ -5,6 +5,8 @@
 
 typedef enum {
     LAUNCH_START_VM,
+    LAUNCH_START_CONTAINER,
+    LAUNCH_OPEN_FREEZER,
     LAUNCH_FIND,
     LAUNCH_KILL,
     LAUNCH_REMOVE,
@@ -22,6 +24,7 @@ typedef struct {
     uint32_t type;
     Id jail;
     VmSpec spec;
+    ContainerSpec container;
 } LaunchRequest;
 
 typedef struct {

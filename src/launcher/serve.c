@@ -17,6 +17,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "launcher/cgroup.h"
+#include "launcher/container/container.h"
 #include "launcher/firecracker_jail.h"
 #include "launcher/jail.h"
 #include "launcher/protocol.h"
@@ -33,6 +34,7 @@ typedef struct {
     const LauncherConfig *config;
     Cgroup home;
     Buffer filters[ENGINE_KIND_COUNT];
+    ContainerHost *containers; /* NULL where they are not allowed */
 } Root;
 
 typedef struct {
@@ -105,6 +107,25 @@ static bool start_vm(Root *root, Exchange *exchange, Error **err)
     return give(exchange, jail_start(&plan, err));
 }
 
+static bool start_container(Root *root, Exchange *exchange, Error **err)
+{
+    const LaunchRequest *request = &exchange->request;
+
+    if (!root->containers)
+        return error_set(err, ERR_PRECONDITION, "the launcher starts no containers");
+    return give(exchange, container_jail_start(root->containers, root->jails_dir, request->jail,
+                                               &request->container, &exchange->received, err));
+}
+
+static bool open_freezer(Root *root, Exchange *exchange, Error **err)
+{
+    AUTO_CGROUP Cgroup cgroup = { 0 };
+
+    return cgroup_record_read(root->jails_dir, exchange->request.jail, &cgroup, err) &&
+           give(exchange, cgroup_open_in_tree(&cgroup, "cgroup.freeze", O_WRONLY, err)) &&
+           give(exchange, cgroup_open_in_tree(&cgroup, "cgroup.events", O_RDONLY, err));
+}
+
 static int open_process(Root *root, Id jail, pid_t *pid, Error **err)
 {
     AUTO_CGROUP Cgroup cgroup = { 0 };
@@ -136,6 +157,8 @@ static bool remove_jail(Root *root, Exchange *exchange, Error **err)
     if (cgroup_record_read(root->jails_dir, jail, &cgroup, &failure)) {
         if (!cgroup_remove(&cgroup, err))
             return false;
+        if (cgroup.tree && container_disk_is_busy(STATE_FD, jail))
+            return error_set(err, ERR_CONFLICT, "the container's disk is still mounted");
     } else if (failure->kind != ERR_NOT_FOUND) {
         return error_move(err, &failure);
     }
@@ -179,7 +202,8 @@ static int open_vmm_proc(Root *root, Id jail, Error **err)
     AUTO_CLOSE int proc = open_proc(root, jail, err);
     struct stat owner;
 
-    if (proc >= 0 && (fstatat(proc, "mem", &owner, 0) < 0 || owner.st_uid <= SERVICE_ID)) {
+    if (proc >= 0 && (fstatat(proc, "mem", &owner, 0) < 0 || owner.st_uid <= SERVICE_ID ||
+                      owner.st_uid > SERVICE_ID + (1 << 22))) {
         error_fill(err, ERR_NOT_READY, "the jail has not dropped its privileges");
         return -1;
     }
@@ -235,7 +259,8 @@ static bool limit_cpu(Root *root, Exchange *exchange, Error **err)
     AUTO_CGROUP Cgroup cgroup = { 0 };
 
     return cgroup_record_read(root->jails_dir, exchange->request.jail, &cgroup, err) &&
-           cgroup_limit_cpu(&cgroup, vm_cpu_percent(vcpus), err);
+           cgroup_limit_cpu(
+               &cgroup, cgroup.tree ? container_cpu_percent(vcpus) : vm_cpu_percent(vcpus), err);
 }
 
 static bool usage(Root *root, Exchange *exchange, Error **err)
@@ -268,6 +293,8 @@ static const struct {
     bool names_jail;
 } handlers[LAUNCH_TYPE_COUNT] = {
     [LAUNCH_START_VM] = { start_vm, true },
+    [LAUNCH_START_CONTAINER] = { start_container, true },
+    [LAUNCH_OPEN_FREEZER] = { open_freezer, true },
     [LAUNCH_FIND] = { find, true },
     [LAUNCH_KILL] = { kill_jail, true },
     [LAUNCH_REMOVE] = { remove_jail, true },
@@ -355,6 +382,9 @@ static bool prepare(Root *root, Error **err)
         return false;
     if (fchmod(root->jails_dir, 0755) < 0)
         return error_errno(err, "set the mode of " JAILS_DIR);
+    if (root->config && root->config->agent.len &&
+        !(root->containers = container_host_new(root->config->agent, err)))
+        return false;
     return !root->config ||
            (cgroup_find_home(&root->home, err) &&
             syscall_filter_for_qemu(&root->filters[ENGINE_QEMU], err) &&

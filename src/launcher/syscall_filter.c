@@ -5,7 +5,6 @@
 #include <linux/if_tun.h>
 #include <linux/kvm.h>
 #include <sched.h>
-#include <seccomp.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -90,9 +89,9 @@ typedef struct {
     size_t condition_count;
 } AllowList;
 
-/* Zero, or a negative errno. */
-static int build(scmp_filter_ctx filter, AllowList list, int fd)
+static int allow(scmp_filter_ctx filter, const void *context)
 {
+    AllowList list = *(const AllowList *)context;
     AUTO_FREE char *names = xstrdup(list.calls);
     const Condition *conditions = list.conditions;
     int result = 0;
@@ -104,17 +103,20 @@ static int build(scmp_filter_ctx filter, AllowList list, int fd)
                                   SCMP_CMP(conditions[i].argument, SCMP_CMP_MASKED_EQ,
                                            conditions[i].mask, conditions[i].value));
     }
-    return result < 0 ? result : seccomp_export_bpf(filter, fd);
+    return result;
 }
 
-static bool compile(AllowList list, Buffer *program, Error **err)
+bool syscall_filter_compile(int (*build)(scmp_filter_ctx filter, const void *context),
+                            const void *context, Buffer *program, Error **err)
 {
     AUTO_CLOSE int fd = memfd_create("filter", MFD_CLOEXEC);
     if (fd < 0)
         return error_errno(err, "build the seccomp filter");
 
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
-    int result = filter ? build(filter, list, fd) : -ENOMEM;
+    int result = filter ? build(filter, context) : -ENOMEM;
+    if (result == 0)
+        result = seccomp_export_bpf(filter, fd);
     seccomp_release(filter);
     if (result < 0)
         return error_set(err, ERR_INTERNAL, "build the seccomp filter: %s", strerror(-result));
@@ -124,14 +126,16 @@ static bool compile(AllowList list, Buffer *program, Error **err)
 
 bool syscall_filter_for_qemu(Buffer *program, Error **err)
 {
-    return compile((AllowList){ qemu_calls, qemu_conditions, COUNT_OF(qemu_conditions) }, program,
-                   err);
+    return syscall_filter_compile(
+        allow, &(AllowList){ qemu_calls, qemu_conditions, COUNT_OF(qemu_conditions) }, program,
+        err);
 }
 
 bool syscall_filter_for_firecracker(Buffer *program, Error **err)
 {
-    return compile(
-        (AllowList){ firecracker_calls, firecracker_conditions, COUNT_OF(firecracker_conditions) },
+    return syscall_filter_compile(
+        allow,
+        &(AllowList){ firecracker_calls, firecracker_conditions, COUNT_OF(firecracker_conditions) },
         program, err);
 }
 

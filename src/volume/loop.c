@@ -12,34 +12,43 @@
 
 #define RETRY_PAUSE (5 * MILLISECOND)
 
-enum { ATTEMPTS = 50 };
+enum { ATTEMPTS = 50, RACES = 1000 };
 
 int loop_attach(int file, Error **err)
+{
+    return loop_attach_as(file, LOOP_DIRECT, err);
+}
+
+int loop_attach_as(int file, LoopMode mode, Error **err)
 {
     AUTO_CLOSE int control = file_open(AT_FDCWD, "/dev/loop-control", O_RDWR, err);
     struct loop_config config = {
         .fd = (uint32_t)file,
         .block_size = LOOP_BLOCK_SIZE,
-        .info.lo_flags = LO_FLAGS_AUTOCLEAR,
+        .info.lo_flags =
+            LO_FLAGS_AUTOCLEAR | (mode == LOOP_DIRECT ? LO_FLAGS_DIRECT_IO : LO_FLAGS_READ_ONLY),
     };
 
     if (control < 0)
         return -1;
     /* Another process may take or reset the free device first. */
-    for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
+    for (int attempt = 0, last = -1, stalls = 0; attempt < RACES; attempt++) {
         int number = ioctl(control, LOOP_CTL_GET_FREE);
         if (number < 0)
             break;
         char path[32];
         snprintf(path, sizeof path, "/dev/loop%d", number);
         AUTO_CLOSE int loop = open(path, O_RDWR | O_CLOEXEC);
-        if (loop >= 0 && ioctl(loop, LOOP_CONFIGURE, &config) == 0) {
-            ioctl(loop, LOOP_SET_DIRECT_IO, 1UL); /* where it fails, data is cached twice */
+        if (loop >= 0 && ioctl(loop, LOOP_CONFIGURE, &config) == 0)
             return fd_take(&loop);
-        }
-        if (errno != EBUSY && errno != ENOENT && errno != ENXIO)
+        if (errno == EINVAL && (config.info.lo_flags & LO_FLAGS_DIRECT_IO))
+            config.info.lo_flags &= ~(unsigned)LO_FLAGS_DIRECT_IO;
+        else if ((errno != EBUSY && errno != ENOENT && errno != ENXIO) ||
+                 (number == last && ++stalls == ATTEMPTS))
             break;
-        clock_sleep(RETRY_PAUSE);
+        else if (number == last)
+            clock_sleep(RETRY_PAUSE);
+        last = number;
     }
     error_fill_errno(err, "attach a loop device");
     return -1;

@@ -5,8 +5,12 @@
 
 enum { LOOP_BLOCK_SIZE = 4096 };
 
+/* Direct I/O, where the file allows it, keeps data from being cached twice. */
+typedef enum { LOOP_DIRECT, LOOP_CACHED_READ_ONLY } LoopMode;
+
 /* Attaches `file` to a free device, which detaches itself after its last user. -1 on failure. */
 int loop_attach(int file, Error **err);
+int loop_attach_as(int file, LoopMode mode, Error **err);
 /* The device that `file` is attached to, in whichever mount namespace; -1 if there is none. */
 int loop_find(int file);
 /* The N of /dev/loopN, or -1. */

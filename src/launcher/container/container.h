@@ -1,0 +1,24 @@
+/* A container is a jail whose first process is the agent.
+ *
+ * Its process builds it as the host's root and enters the user namespace last. The mount and PID
+ * namespaces therefore belong to the host, and no capability inside can change a mount. */
+#pragma once
+
+#include "base/buffer.h"
+#include "launcher/cgroup.h"
+
+/* What all containers of one launcher share. */
+typedef struct ContainerHost ContainerHost;
+
+ContainerHost *container_host_new(Bytes agent, Error **err);
+
+/* A pidfd, or -1. Makes the jail's record in `jails_dir`, and its cgroups. */
+int container_jail_start(ContainerHost *host, int jails_dir, Id jail, const ContainerSpec *spec,
+                         const FdList *fds, Error **err);
+/* Whether the kernel has yet to let go of the disk of a container that has no process left. */
+bool container_disk_is_busy(int state_dir, Id jail);
+
+static inline int64_t container_cpu_percent(uint32_t vcpus)
+{
+    return vcpus * 100LL;
+}
