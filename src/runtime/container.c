@@ -109,7 +109,7 @@ static bool fill_disk(Machine *machine, Id source, Error **err)
     Runtime *runtime = machine->runtime;
 
     if (!id_is_set(source))
-        return disk_format(machine->disk, machine->hardware.disk_mib, err);
+        return blanks_clone(runtime->blanks, machine->hardware.disk_mib, machine->disk, err);
     AUTO_CLOSE int original = disk_open(runtime, source, O_RDONLY, err);
     return original >= 0 && sparse_clone(original, machine->disk, err);
 }

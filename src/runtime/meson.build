@@ -11,6 +11,7 @@ runtime_dep = declare_dependency(
   dependencies: runtime_needs,
   link_with: static_library(
     'runtime',
+    'blanks.c',
     'block_index.c',
     'console.c',
     'container.c',

@@ -60,6 +60,7 @@ Runtime *runtime_open(const RuntimeConfig *config, Error **err)
     Runtime *runtime = xcalloc(1, sizeof *runtime);
     *runtime = (Runtime){
         .config = *config,
+        .blanks = blanks_new(config->disks_dir),
         .cpu = describe_cpu(),
         .tsc_khz = measure_tsc_khz(),
         .machines_dir = dir_make(config->data_dir, "machines", 0700, err),
@@ -83,6 +84,7 @@ void runtime_close(Runtime *runtime)
         free(runtime->engines[i].name);
         free(runtime->engines[i].obstacle);
     }
+    blanks_free(runtime->blanks);
     pairs_close(runtime->pairs);
     free(runtime->emulation_notice);
     free(runtime->cpu);

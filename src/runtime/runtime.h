@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include "launcher/launcher.h"
+#include "runtime/blanks.h"
 #include "runtime/ops.h"
 
 /* By EngineKind, as the API spells them; each list ends with NULL. */
@@ -42,6 +43,7 @@ typedef struct {
     _Atomic bool has_kvm;
     _Atomic(char *) emulation_notice; /* for runtime_note_emulation, or NULL */
     Pairs *pairs;
+    Blanks *blanks;
     char *cpu; /* the host's processor; snapshots made on KVM are tied to it */
     int64_t tsc_khz;
     int machines_dir;
