@@ -5,10 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import pytest
 
-pytest.register_assert_rewrite("harness")
-pytest_plugins = ["runtime_plugin"]
-
-from harness import Client, Sandbox, Server  # noqa: E402
+from harness import Client, Sandbox, Server
 
 LOG_TAIL = 8000
 servers_of_test = pytest.StashKey[list[Server]]()

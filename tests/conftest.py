@@ -6,9 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from harness import Server, berth_binary, can, isolate, runtime, runtimes, scaled
-from harness.server import NO_BOOT
-from harness.shapes import Shelf
+pytest.register_assert_rewrite("harness")
+
+from harness import Server, berth_binary, can, isolate, runtime, runtimes, scaled  # noqa: E402
+from harness.server import NO_BOOT  # noqa: E402
+from harness.shapes import Shelf  # noqa: E402
 
 MARKERS = (
     "needs(*capabilities): runs only on a runtime that declares all of these",
