@@ -1,5 +1,6 @@
 #include "runtime/disk_pace.h"
 
+#include "base/log.h"
 #include "runtime/disk.h"
 
 #define AMPLE_ROOM GIB
@@ -26,9 +27,9 @@ static bool find_change(const Machine *machine, DiskRate *out)
 
     if (!(machine->ops->capabilities & CAN_DISK_RATE_LIMIT))
         return false;
-    *out = machine->ops->capabilities & CAN_FULL_DISK_HOLD
-               ? runtime->config.disk_rate
-               : disk_pace_for(runtime->config.disk_rate, disk_volume_room(runtime));
+    *out = machine->ops->capabilities & CAN_FULL_DISK_STALL
+               ? disk_pace_for(runtime->config.disk_rate, disk_volume_room(runtime))
+               : runtime->config.disk_rate;
     return !machine->has_disk_rate || out->mibps != applied->mibps || out->iops != applied->iops ||
            out->is_stalled != applied->is_stalled;
 }
@@ -45,6 +46,9 @@ bool disk_pace_apply(Machine *machine, Error **err)
 
     if (!find_change(machine, &rate))
         return true;
+    if (rate.is_stalled && !machine->disk_rate.is_stalled)
+        log_warning("the disk of machine %s is stalled until the host's has room",
+                    machine->id.text);
     machine->disk_rate = rate;
     machine->has_disk_rate = machine->ops->limit_disk(machine, rate, err);
     return machine->has_disk_rate || error_wrap(err, "limit the disk's rate");

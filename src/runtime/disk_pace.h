@@ -1,4 +1,4 @@
-/* How fast a guest may use its disk. Where a full host disk would fail the guest's writes, it is
+/* How fast a guest may use its disk. With CAN_FULL_DISK_STALL it is
  * also slowed as the room runs out, and stalled before that is gone. */
 #pragma once
 

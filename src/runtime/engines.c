@@ -8,10 +8,10 @@
 
 const char *const runtime_names[] = { "qemu", "fc", "container", NULL };
 const char *const accelerator_names[] = { "tcg", "kvm", "none", NULL };
-const char *const capability_names[] = {
-    "own_kernel",   "saved_memory",   "balloon", "disk_rate_limit",
-    "disk_discard", "full_disk_hold", NULL
-};
+const char *const capability_names[] = { "own_kernel",      "saved_memory",
+                                         "balloon",         "disk_rate_limit",
+                                         "disk_discard",    "full_disk_hold",
+                                         "full_disk_stall", NULL };
 const RuntimeOps *const engine_ops[] = { &qemu_ops, &firecracker_ops, &container_ops };
 
 static Engine engine_of_vmm(const Vmm *vmm)

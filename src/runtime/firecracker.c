@@ -282,7 +282,8 @@ static void firecracker_read_console(Machine *machine, Buffer *out)
 }
 
 const RuntimeOps firecracker_ops = {
-    .capabilities = CAN_OWN_KERNEL | CAN_SAVED_MEMORY | CAN_BALLOON | CAN_DISK_RATE_LIMIT,
+    .capabilities =
+        CAN_OWN_KERNEL | CAN_SAVED_MEMORY | CAN_BALLOON | CAN_DISK_RATE_LIMIT | CAN_FULL_DISK_STALL,
     .launch = firecracker_launch,
     .connect = firecracker_connect,
     .disconnect = firecracker_disconnect,

@@ -16,6 +16,7 @@ typedef enum {
     CAN_DISK_RATE_LIMIT = 1 << 3, /* --disk-mibps and --disk-iops hold */
     CAN_DISK_DISCARD = 1 << 4,    /* the space of deleted files returns to the host */
     CAN_FULL_DISK_HOLD = 1 << 5,  /* a full host disk holds the guest instead of failing writes */
+    CAN_FULL_DISK_STALL = 1 << 6, /* a filling one slows, then stalls, its disk; a best effort */
 } Capability;
 
 /* By the number of the bit; ends with NULL. */
@@ -25,7 +26,7 @@ extern const char *const capability_names[];
 typedef struct {
     int64_t mibps;
     int64_t iops;
-    bool is_stalled; /* nothing passes; never asked of one that has CAN_FULL_DISK_HOLD */
+    bool is_stalled; /* nothing passes; only with CAN_FULL_DISK_STALL */
 } DiskRate;
 
 /* The caller serialises the calls on one machine. */

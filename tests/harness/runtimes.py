@@ -7,7 +7,15 @@ from harness.client import Json
 NAMES = ("qemu", "fc", "container")
 # So that a misspelt one is an error, and no test that is skipped for ever.
 CAPABILITIES = frozenset(
-    {"own_kernel", "saved_memory", "balloon", "disk_rate_limit", "disk_discard", "full_disk_hold"}
+    {
+        "own_kernel",
+        "saved_memory",
+        "balloon",
+        "disk_rate_limit",
+        "disk_discard",
+        "full_disk_hold",
+        "full_disk_stall",
+    }
 )
 # For `env`: a server as a user gets it, whichever runtime is under test.
 NO_RUNTIME_CHOSEN = {"BERTH_DEFAULT_RUNTIME": "", "BERTH_ENABLE_RUNTIME": ""}
