@@ -13,6 +13,7 @@ build:
 run:
 	@scripts/setup build run
 	@scripts/build
+	@build/berth init
 	@build/berth run -- sh -c 'echo "Hello from a Berth sandbox"; uname -r'
 
 test: test-unit test-e2e

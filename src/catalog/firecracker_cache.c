@@ -174,3 +174,9 @@ int firecracker_cache_open(const char *cache_dir, FirecrackerBuild *out, Error *
     error_prefix(err, "the Firecracker in %s needs `" FIRECRACKER_INSTALL_COMMAND "` again", path);
     return -1;
 }
+
+char *firecracker_cache_path(const char *cache_dir, const FirecrackerBuild *build)
+{
+    AUTO_FREE char *real = realpath(cache_dir, NULL);
+    return xasprintf("%s/" DIRECTORY "/%s", real ? real : cache_dir, build->digest.hex);
+}

@@ -32,3 +32,5 @@ bool firecracker_cache_add(const char *cache_dir, Bytes program, const Version *
                            FirecrackerBuild *out, Error **err);
 /* The current program, opened for reading and not verified; or -1, with ERR_NOT_FOUND for none. */
 int firecracker_cache_open(const char *cache_dir, FirecrackerBuild *out, Error **err);
+/* Absolute, for the caller to free. */
+char *firecracker_cache_path(const char *cache_dir, const FirecrackerBuild *build);

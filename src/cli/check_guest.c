@@ -7,9 +7,11 @@
 #include <sys/wait.h>
 
 #include "base/file.h"
+#include "catalog/firecracker_cache.h"
 #include "cli/checks.h"
 #include "cli/host.h"
 #include "cli/interrupt.h"
+#include "runtime/container.h"
 
 #define CHILD_TIME (5 * MINUTE)
 
@@ -78,7 +80,20 @@ static bool make_namespaces(Examination *examination, Error **err)
     return true;
 }
 
-static bool try_as_server(Examination *examination, Accelerator accelerator, Error **err)
+/* On the accelerator that it starts out with. */
+static bool start_guest(const Host *host, Runtime *runtime, EngineKind kind, Error **err)
+{
+    const Template *template = host_default_template(host, err);
+    const Engine *engine = template ? engine_choose(runtime, kind, err) : NULL;
+
+    if (!engine || kind != ENGINE_CONTAINER)
+        return engine && runtime_try_boot(runtime, engine, template, err);
+    Hardware hardware = hardware_for(runtime, engine, template, 1, MEMORY_MIB_MIN);
+    AUTO_MACHINE Machine *machine = container_start(runtime, &hardware, (Id){ 0 }, NULL, err);
+    return machine != NULL;
+}
+
+static bool try_as_server(Examination *examination, EngineKind kind, bool on_kvm, Error **err)
 {
     Host host = { 0 };
     const Settings *settings = examination->settings;
@@ -86,24 +101,31 @@ static bool try_as_server(Examination *examination, Accelerator accelerator, Err
     if (!host_open(&host, &examination->scratch, settings->cache_dir, err) ||
         !host_enter(&host, &examination->scratch, settings, err))
         return false;
-    const Template *template = host_default_template(&host, err);
-    Runtime *runtime = template ? host_open_runtime(&host, settings, err) : NULL;
-    bool booted = runtime && (accelerator == ACCELERATOR_KVM
-                                  ? host_try_kvm(&host, settings, runtime, ENGINE_QEMU, err)
-                                  : runtime_try_boot(runtime, engine_current(runtime, ENGINE_QEMU),
-                                                     template, err));
+    Runtime *runtime = host_open_runtime(&host, settings, kind, err);
+    bool started = runtime && (on_kvm ? host_try_kvm(&host, settings, runtime, kind, err)
+                                      : start_guest(&host, runtime, kind, err));
     launcher_stop(host.launcher);
-    return booted;
+    return started;
 }
 
 static bool boot_emulated(Examination *examination, Error **err)
 {
-    return try_as_server(examination, ACCELERATOR_EMULATION, err);
+    return try_as_server(examination, ENGINE_QEMU, false, err);
 }
 
 static bool boot_on_kvm(Examination *examination, Error **err)
 {
-    return try_as_server(examination, ACCELERATOR_KVM, err);
+    return try_as_server(examination, ENGINE_QEMU, true, err);
+}
+
+static bool boot_on_firecracker(Examination *examination, Error **err)
+{
+    return try_as_server(examination, ENGINE_FIRECRACKER, true, err);
+}
+
+static bool start_container(Examination *examination, Error **err)
+{
+    return try_as_server(examination, ENGINE_CONTAINER, false, err);
 }
 
 bool check_namespaces(Examination *examination, Error **err)
@@ -121,4 +143,24 @@ bool check_kvm(Examination *examination, Error **err)
 {
     examination->finding = xstrdup("a guest boots on KVM");
     return try_in_child(boot_on_kvm, examination, err);
+}
+
+bool check_firecracker(Examination *examination, Error **err)
+{
+    FirecrackerBuild build;
+    AUTO_CLOSE int program = firecracker_cache_open(examination->settings->cache_dir, &build, err);
+
+    if (program < 0)
+        return false;
+    AUTO_FREE char *name = xasprintf("version %d.%d.%d (sha256:%.12s)", build.version.major,
+                                     build.version.minor, build.version.patch, build.digest.hex);
+    examination->finding = xasprintf("%s boots a guest", name);
+    return try_in_child(boot_on_firecracker, examination, err) ||
+           error_wrap(err, "%s is installed", name);
+}
+
+bool check_container(Examination *examination, Error **err)
+{
+    examination->finding = xstrdup("a container started on the host's kernel and answered");
+    return try_in_child(start_container, examination, err);
 }

@@ -9,6 +9,7 @@
 
 #include "base/file.h"
 #include "base/program.h"
+#include "cli/default_runtime.h"
 #include "cli/host.h"
 #include "cli/teardown.h"
 #include "launcher/jail.h"
@@ -16,6 +17,8 @@
 
 #define FREE_SPACE_MIN (1 * GIB)
 #define NEEDS(id) (1U << CHECK_##id)
+#define NEEDS_JAIL                                                                                 \
+    (NEEDS(MKFS_EXT4) | NEEDS(TEMPLATE) | NEEDS(TAP) | NEEDS(CGROUP) | NEEDS(REFLINK))
 
 static bool check_root(Examination *examination, Error **err)
 {
@@ -117,7 +120,7 @@ static bool check_disk_space(Examination *examination, Error **err)
     return true;
 }
 
-static bool make_scratch(Examination *examination, Error **err)
+bool examination_make_scratch(Examination *examination, Error **err)
 {
     AUTO_FREE char *path = xasprintf("%s/" SCRATCH_PREFIX "XXXXXX", examination->place);
     State *scratch = &examination->scratch;
@@ -140,7 +143,7 @@ static bool check_state_dir(Examination *examination, Error **err)
         return error_move(err, &failure);
     examination->finding = xstrdup(state.path);
     return (state.dir < 0 || state_check(&state, settings->config, err)) &&
-           make_scratch(examination, err);
+           examination_make_scratch(examination, err);
 }
 
 static bool check_loop(Examination *examination, Error **err)
@@ -192,22 +195,33 @@ const Check checks[CHECK_COUNT] = {
                         check_reflink,
                         "Run `modprobe xfs`, or put --state-dir on XFS or btrfs. Until then disks "
                         "are cloned by copying, which is slow." },
-    [CHECK_BOOT] = { "boot",
-                     NEEDS(QEMU) | NEEDS(MKFS_EXT4) | NEEDS(TEMPLATE) | NEEDS(TAP) | NEEDS(CGROUP) |
-                         NEEDS(REFLINK),
-                     check_boot,
+    [CHECK_BOOT] = { "boot", NEEDS(QEMU) | NEEDS_JAIL, check_boot,
                      "Act on the words of the jail, QEMU or the guest above. If the template is "
                      "damaged, remove the cache directory and run `berth init`." },
     [CHECK_KVM] = { "kvm", NEEDS(BOOT), check_kvm,
                     "Enable virtualization in the firmware (in a VM: nested virtualization) and "
                     "run "
                     "`modprobe kvm_intel` or `modprobe kvm_amd`. Until then guests are emulated." },
+    [CHECK_FIRECRACKER] = { "firecracker", NEEDS_JAIL, check_firecracker,
+                            "On a host where KVM works, run `berth runtime install fc`. Until then "
+                            "QEMU stands in for it." },
+    [CHECK_CONTAINER] = { "container", NEEDS_JAIL, check_container,
+                          "Act on the words above; a container needs user namespaces, loop "
+                          "devices, "
+                          "EROFS and overlayfs. Or leave out --enable-runtime container." },
 };
+
+bool check_applies(const Examination *examination, CheckId id)
+{
+    return id != CHECK_CONTAINER || settings_allow_containers(examination->settings);
+}
 
 bool check_is_optional(const Examination *examination, CheckId id)
 {
     if (id == CHECK_KVM)
         return !examination->settings->require_kvm;
+    if (id == CHECK_FIRECRACKER)
+        return true;
     return (id == CHECK_LOOP || id == CHECK_MKFS_XFS) && examination->reflinks_natively;
 }
 
@@ -249,6 +263,7 @@ bool examination_end(Examination *examination, Error **err)
     state_close(&examination->scratch);
     qemu_install_free(&examination->qemu);
     free(examination->place);
+    free(examination->finding);
     if (!removed)
         return error_wrap(err, "remove %s", path);
     return !path || rmdir(path) == 0 || error_errno(err, "remove %s", path);

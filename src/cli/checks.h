@@ -20,6 +20,8 @@ typedef enum {
     CHECK_REFLINK,
     CHECK_BOOT,
     CHECK_KVM,
+    CHECK_FIRECRACKER,
+    CHECK_CONTAINER,
     CHECK_COUNT,
 } CheckId;
 
@@ -43,6 +45,9 @@ typedef struct {
 extern const Check checks[CHECK_COUNT];
 
 void examination_begin(Examination *examination, const Settings *settings);
+bool examination_make_scratch(Examination *examination, Error **err);
+/* False for a check of something that the settings leave switched off. */
+bool check_applies(const Examination *examination, CheckId id);
 /* Whether Berth does without this check's subject here, so that its failure is only a warning. */
 bool check_is_optional(const Examination *examination, CheckId id);
 /* Removes the scratch directory with all that ran in it. */
@@ -52,3 +57,5 @@ bool examination_end(Examination *examination, Error **err);
 bool check_namespaces(Examination *examination, Error **err);
 bool check_boot(Examination *examination, Error **err);
 bool check_kvm(Examination *examination, Error **err);
+bool check_firecracker(Examination *examination, Error **err);
+bool check_container(Examination *examination, Error **err);

@@ -22,7 +22,9 @@ int command_run(const Settings *settings, Error **err);
 int command_record(const Settings *settings, Error **err);
 int command_doctor(const Settings *settings, Error **err);
 int command_destroy(const Settings *settings, Error **err);
+int command_runtime_list(const Settings *settings, Error **err);
 int command_runtime_install(const Settings *settings, Error **err);
+int command_runtime_default(const Settings *settings, Error **err);
 
 static inline int exit_status(bool succeeded)
 {

@@ -34,8 +34,10 @@ static bool provide_server(Connection *connection, Error **err)
 
     if (!privilege_gain(settings, "to start a server, which jails each sandbox", err))
         return false;
-    if (connection->state.lock >= 0)
-        return on_demand_start(settings, err);
+    if (connection->state.lock >= 0) {
+        connection->started_server = on_demand_start(settings, err);
+        return connection->started_server;
+    }
     /* The lock file must exist, to be held, before there is a server to watch it. */
     AUTO_STATE State state = STATE_AT(settings->state_dir);
     return state_prepare(&state, settings->config, err);

@@ -9,6 +9,7 @@ typedef struct {
     const Settings *settings;
     State state;
     bool may_start;
+    bool started_server;
 } Connection;
 
 /* With `may_start` it may execute the command line again through sudo. Close it either way. */

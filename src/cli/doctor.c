@@ -71,6 +71,8 @@ static bool examine_all(Doctor *doctor, bool as_json, Error **err)
     AUTO_JSON json_t *results = json_array();
 
     for (CheckId id = 0; id < CHECK_COUNT; id++) {
+        if (!check_applies(&doctor->examination, id))
+            continue;
         json_t *outcome = examine(doctor, id);
         json_array_append_new(results, outcome);
         if (!interrupt_check(err) || (!as_json && !print_result(outcome, err)))

@@ -5,9 +5,12 @@
 #include <sys/stat.h>
 
 #include "base/file.h"
-#include "base/members.h"
+#include "base/log.h"
+#include "base/thread.h"
 #include "catalog/vmms.h"
+#include "cli/default_runtime.h"
 #include "cli/privilege.h"
+#include "runtime/pairs.h"
 #include "volume/volume.h"
 
 enum { FILES_WANTED = 1 << 20 };
@@ -52,13 +55,13 @@ bool host_open(Host *host, const State *state, const char *cache_dir, Error **er
     host->verdict_files[ENGINE_QEMU] = open_verdict(cache_dir, "kvm.json");
     host->verdict_files[ENGINE_FIRECRACKER] = open_verdict(cache_dir, "kvm-firecracker.json");
     host->catalog = template_catalog_open(cache_dir, pins, err);
-    return host->catalog && vmms_find(&host->vmms, cache_dir, err);
+    return host->catalog && vmms_keep(&host->vmms, cache_dir, state->dir, err);
 }
 
 bool host_enter(Host *host, const State *state, const Settings *settings, Error **err)
 {
     host->launches.vmms = &host->vmms;
-    if (text_list_has(&settings->enable_runtime, runtime_names[ENGINE_CONTAINER]))
+    if (settings_allow_containers(settings))
         host->launches.agent = template_agent();
     host->launcher = launcher_start(state->dir, &host->launches, err);
     if (!host->launcher)
@@ -68,10 +71,22 @@ bool host_enter(Host *host, const State *state, const Settings *settings, Error 
     return host->jails_dir >= 0 && privilege_drop(err);
 }
 
+static Engine *engine_to_try(Runtime *runtime, EngineKind kind)
+{
+    Engine *engine = engine_current(runtime, kind);
+
+    for (size_t i = 0; !engine && i < runtime->engine_count; i++) {
+        if (runtime->engines[i].kind == kind && !runtime->engines[i].vmm->defect &&
+            pairs_need(runtime->pairs, runtime->engines[i].vmm))
+            engine = &runtime->engines[i];
+    }
+    return engine;
+}
+
 bool host_try_kvm(const Host *host, const Settings *settings, Runtime *runtime, EngineKind kind,
                   Error **err)
 {
-    Engine *engine = engine_current(runtime, kind);
+    Engine *engine = engine_to_try(runtime, kind);
     if (!engine)
         return error_set(err, ERR_NOT_FOUND, "%s", host->vmms.absence[kind]);
 
@@ -80,7 +95,60 @@ bool host_try_kvm(const Host *host, const Settings *settings, Runtime *runtime, 
                                        host->verdict_files[kind], err);
 }
 
-Runtime *host_open_runtime(const Host *host, const Settings *settings, Error **err)
+void host_deny_kvm(Runtime *runtime, EngineKind kind, const Settings *settings, const char *cause)
+{
+    Engine *engine = engine_current(runtime, kind);
+
+    if (!engine || (kind == ENGINE_QEMU && !settings->require_kvm))
+        return;
+    free(engine->obstacle);
+    engine->obstacle =
+        xasprintf("%s, but %s",
+                  kind == ENGINE_QEMU ? "--require-kvm is set" : "Firecracker needs KVM", cause);
+}
+
+typedef struct {
+    Host *host;
+    const Settings *settings;
+    Runtime *runtime;
+    EngineKind kind;
+    char *cause;
+} Probe;
+
+static void *run_probe(void *argument)
+{
+    Probe *probe = argument;
+    AUTO_ERROR Error *failure = NULL;
+
+    if (!host_try_kvm(probe->host, probe->settings, probe->runtime, probe->kind, &failure)) {
+        log_debug("%s: %s", runtime_names[probe->kind], failure->text);
+        host_deny_kvm(probe->runtime, probe->kind, probe->settings, failure->text);
+        probe->cause = xstrdup(failure->text);
+    }
+    fd_close(&probe->host->verdict_files[probe->kind]);
+    return NULL;
+}
+
+/* Side by side, since one VMM's verdict does not tell the other's, and a KVM that hangs should cost
+ * the probe time only once. */
+char *host_probe(Host *host, const Settings *settings, Runtime *runtime)
+{
+    Probe qemu = { host, settings, runtime, ENGINE_QEMU, NULL };
+    Probe firecracker = { host, settings, runtime, ENGINE_FIRECRACKER, NULL };
+    pthread_t thread;
+
+    bool is_threaded = thread_start("probe", run_probe, &firecracker, &thread, NULL);
+    run_probe(&qemu);
+    if (is_threaded)
+        pthread_join(thread, NULL);
+    else
+        run_probe(&firecracker);
+    free(firecracker.cause);
+    return qemu.cause;
+}
+
+Runtime *host_open_runtime(const Host *host, const Settings *settings, EngineKind default_kind,
+                           Error **err)
 {
     RuntimeConfig config = {
         .launcher = host->launcher,
@@ -91,9 +159,7 @@ Runtime *host_open_runtime(const Host *host, const Settings *settings, Error **e
         .allows_containers = host->launches.agent.len > 0,
         .disk_rate = settings->disk_rate,
         .requires_kvm = settings->require_kvm,
-        .default_kind = settings->default_runtime
-                            ? (EngineKind)name_index(runtime_names, settings->default_runtime)
-                            : ENGINE_FIRECRACKER,
+        .default_kind = default_kind,
     };
     return runtime_open(&config, err);
 }

@@ -19,8 +19,14 @@ bool host_open(Host *host, const State *state, const char *cache_dir, Error **er
 /* Before any thread exists: starts the launcher, then drops root. */
 bool host_enter(Host *host, const State *state, const Settings *settings, Error **err);
 
-/* runtime_try_kvm on the current VMM of that kind. */
+/* runtime_try_kvm on the current VMM of that kind or, with none, on one that snapshots need. */
 bool host_try_kvm(const Host *host, const Settings *settings, Runtime *runtime, EngineKind kind,
                   Error **err);
-Runtime *host_open_runtime(const Host *host, const Settings *settings, Error **err);
+/* Marks the current engine of that kind unavailable, unless it can and may emulate. */
+void host_deny_kvm(Runtime *runtime, EngineKind kind, const Settings *settings, const char *cause);
+/* Tries every VMM on KVM and acts on the outcome. Gives why QEMU has to do without, for the caller
+ * to free, or NULL. */
+char *host_probe(Host *host, const Settings *settings, Runtime *runtime);
+Runtime *host_open_runtime(const Host *host, const Settings *settings, EngineKind default_kind,
+                           Error **err);
 const Template *host_default_template(const Host *host, Error **err);

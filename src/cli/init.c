@@ -2,6 +2,7 @@
 
 #include "cli/commands.h"
 #include "cli/privilege.h"
+#include "cli/runtime_install.h"
 #include "cli/terminal.h"
 
 static bool prepare(const Settings *settings, const char *name, Error **err)
@@ -27,5 +28,7 @@ int command_init(const Settings *settings, Error **err)
         done = prepare(settings, DEFAULT_TEMPLATE, err);
     for (size_t i = 0; done && i < names->count; i++)
         done = prepare(settings, names->items[i], err);
+    if (done)
+        firecracker_provide(settings);
     return exit_status(done);
 }

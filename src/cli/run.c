@@ -8,6 +8,7 @@
 #include "cli/commands.h"
 #include "cli/connection.h"
 #include "cli/interrupt.h"
+#include "cli/notice.h"
 #include "cli/on_demand.h"
 #include "cli/terminal.h"
 
@@ -60,11 +61,15 @@ static json_t *command_request(const Settings *settings, Error **err)
 
 static json_t *sandbox_request(const Settings *settings)
 {
-    return json_pack("{so s{so so so} s{ss} ss ss}", "template", json_text(settings->run.template),
-                     "resources", "vcpu", json_count(settings->run.vcpu), "memory_mib",
-                     json_count(settings->run.memory_mib), "disk_mib",
-                     json_count(settings->run.disk_mib), "metadata", RUN_MARK_KEY, RUN_MARK_VALUE,
-                     "idle_timeout", RUN_IDLE_TIMEOUT, "idle_action", "delete");
+    json_t *request = json_pack(
+        "{so s{so so so} s{ss} ss ss}", "template", json_text(settings->run.template), "resources",
+        "vcpu", json_count(settings->run.vcpu), "memory_mib", json_count(settings->run.memory_mib),
+        "disk_mib", json_count(settings->run.disk_mib), "metadata", RUN_MARK_KEY, RUN_MARK_VALUE,
+        "idle_timeout", RUN_IDLE_TIMEOUT, "idle_action", "delete");
+
+    if (settings->run.runtime)
+        json_object_set_new(request, "runtime", json_string(settings->run.runtime));
+    return request;
 }
 
 static bool request_sandbox(Sandbox *sandbox, Error **err)
@@ -85,15 +90,26 @@ static bool create_sandbox(Sandbox *sandbox, Error **err)
 }
 
 /* The server may be another's, which was started without --require-kvm. */
-static bool check_accelerator(const Sandbox *sandbox, Error **err)
+static bool check_accelerator(const Connection *connection, const Sandbox *sandbox, Error **err)
 {
+    const Settings *settings = connection->settings;
+    bool wants_kvm = settings->require_kvm &&
+                     !text_equal(settings->run.runtime, runtime_names[ENGINE_CONTAINER]);
+
+    if (!wants_kvm && !notice_is_due(connection))
+        return true;
     AUTO_FREE char *path = xasprintf("/v1/sandboxes/%s", sandbox->id);
     AUTO_JSON json_t *view = client_call(sandbox->client, (Transfer){ "GET", .url = path }, err);
     const char *accelerator = json_get_text(json_object_get(view, "isolation"), "accelerator");
 
-    return view && (text_equal(accelerator, "kvm") ||
-                    error_set(err, ERR_PRECONDITION,
-                              "--require-kvm is set, but the server does not run guests on KVM"));
+    if (!view)
+        return false;
+    if (wants_kvm && !text_equal(accelerator, accelerator_names[ACCELERATOR_KVM]))
+        return error_set(err, ERR_PRECONDITION,
+                         "--require-kvm is set, but the server does not run guests on KVM");
+    if (text_equal(accelerator, accelerator_names[ACCELERATOR_EMULATION]))
+        notice_give(connection);
+    return true;
 }
 
 static bool delete_sandbox(Sandbox *sandbox, Error **err)
@@ -107,9 +123,10 @@ static bool delete_sandbox(Sandbox *sandbox, Error **err)
     return !sandbox->id || client_delete_sandbox(sandbox->client, sandbox->id, err);
 }
 
-static int run_in_sandbox(Client *client, const Settings *settings, const json_t *command)
+static int run_in_sandbox(Connection *connection, const json_t *command)
 {
-    AUTO_JSON json_t *request = sandbox_request(settings);
+    Client *client = &connection->client;
+    AUTO_JSON json_t *request = sandbox_request(connection->settings);
     AUTO_ERROR Error *failure = NULL;
     int status = EXIT_OWN_FAILURE;
     Id key = id_new();
@@ -119,8 +136,7 @@ static int run_in_sandbox(Client *client, const Settings *settings, const json_t
                     .prefer_wait = CLIENT_WAIT_SECONDS },
     };
 
-    if (create_sandbox(&sandbox, &failure) &&
-        (!settings->require_kvm || check_accelerator(&sandbox, &failure)))
+    if (create_sandbox(&sandbox, &failure) && check_accelerator(connection, &sandbox, &failure))
         status = attach_run(client, sandbox.id, command, &failure);
     if (failure && !interrupt_signal())
         say("%s", failure->text);
@@ -155,7 +171,7 @@ int command_run(const Settings *settings, Error **err)
         return status;
     end_with_sudo();
     if (connection_open(&connection, settings, true, err))
-        status = run_in_sandbox(&connection.client, settings, command);
+        status = run_in_sandbox(&connection, command);
     connection_close(&connection);
     interrupt_pass_on();
     return status;

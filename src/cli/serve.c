@@ -47,6 +47,20 @@ static bool bind_listeners(Server *server, Error **err)
     return true;
 }
 
+/* Whether a VMM works shows only later, when it has been tried. */
+static bool choose_default(Server *server, Error **err)
+{
+    DefaultRuntime *chosen = &server->default_runtime;
+
+    if (!default_runtime_find(server->settings, chosen, err))
+        return false;
+    if (chosen->kind != ENGINE_CONTAINER || settings_allow_containers(server->settings))
+        return true;
+    error_fill(err, ERR_PRECONDITION,
+               "it shares the host's kernel, and is off without --enable-runtime container");
+    return default_runtime_explain(chosen, err);
+}
+
 bool server_claim(Server *server, Error **err)
 {
     State *state = &server->state;
@@ -64,7 +78,8 @@ bool server_prepare(Server *server, Error **err)
     TemplateSource source = { settings->cache_dir, settings->mirror };
 
     /* The ports come early, so that a taken one does not show only after a template's build. */
-    return bind_listeners(server, err) && template_prepare(&source, "seed", err) &&
+    return choose_default(server, err) && bind_listeners(server, err) &&
+           template_prepare(&source, "seed", err) &&
            host_open(&server->host, state, settings->cache_dir, err) &&
            credentials_provide(state, &server->credentials, err) &&
            announcement_write(state, server->listeners, server->listener_count, server->on_demand,

@@ -11,6 +11,7 @@
 #include "base/log.h"
 #include "base/thread.h"
 #include "cli/interrupt.h"
+#include "cli/notice.h"
 #include "cli/terminal.h"
 #include "runtime/machine.h"
 
@@ -19,16 +20,26 @@
 #define OPERATION_GRACE (20 * SECOND)
 #define START_UP_GRACE (1 * SECOND)
 
-/* Start-up boots guests to try KVM and to save a shape, and the next server has no use for them.
- * A sandbox is never among them: it is restored, and so has a memory file. */
+/* A sandbox never boots: as a VM it is restored, and so has a memory file. */
+static bool is_booted_vm(const Runtime *runtime, Id id)
+{
+    AUTO_FREE char *memory = xasprintf("%s/" MACHINE_MEMORY_FILE, id.text);
+    Hardware hardware = { 0 };
+    bool is_vm =
+        machine_read_hardware(runtime, id, &hardware, NULL) && hardware.runtime != ENGINE_CONTAINER;
+
+    members_free(hardware_members, &hardware);
+    return is_vm && !file_exists(runtime->machines_dir, memory);
+}
+
+/* Start-up boots guests to try KVM and to save a shape, and the next server has no use for them. */
 static void end_booting_guests(Server *server)
 {
     AUTO_NAMES char **jails = dir_list(server->host.jails_dir, ".", NULL);
 
     for (char **jail = jails; jail && *jail; jail++) {
-        AUTO_FREE char *memory = xasprintf("machines/%s/" MACHINE_MEMORY_FILE, *jail);
         if (name_index((const char *const *)server->inherited_jails, *jail) < 0 &&
-            !file_exists(server->host.data_dir, memory))
+            is_booted_vm(server->runtime, id_of(*jail)))
             launcher_end(server->host.launcher, id_of(*jail), NULL);
     }
 }
@@ -44,36 +55,41 @@ static _Noreturn void stop(Server *server, int status)
     }
     if (server->service)
         service_stop(server->service, deadline_in(server->http ? OPERATION_GRACE : START_UP_GRACE));
-    if (!server->http && server->inherited_jails)
+    if (!server->http && server->runtime)
         end_booting_guests(server);
     launcher_stop(server->host.launcher);
     _exit(status);
 }
 
-static bool choose_accelerator(Server *server, Runtime *runtime, Error **err)
+static Runtime *open_runtime(Server *server, Error **err)
 {
-    Engine *firecracker = engine_current(runtime, ENGINE_FIRECRACKER);
-    AUTO_ERROR Error *reason = NULL;
+    Runtime *runtime =
+        host_open_runtime(&server->host, server->settings, server->default_runtime.kind, err);
+    LOCK_SCOPE(&server->lock);
+    server->runtime = runtime;
+    return runtime;
+}
 
-    if (firecracker &&
-        !host_try_kvm(&server->host, server->settings, runtime, ENGINE_FIRECRACKER, &reason)) {
-        free(firecracker->obstacle);
-        firecracker->obstacle = xstrdup(reason->text);
-        error_clear(&reason);
-    }
-    bool has_kvm = host_try_kvm(&server->host, server->settings, runtime, ENGINE_QEMU, &reason);
-    fd_close(&server->host.verdict_files[ENGINE_QEMU]);
-    fd_close(&server->host.verdict_files[ENGINE_FIRECRACKER]);
-    if (has_kvm || server->stopping)
-        return true;
-    if (runtime->config.requires_kvm)
-        return error_set(err, ERR_PRECONDITION, "--require-kvm is set, but %s", reason->text);
+static void log_caveats(Server *server, const char *why_emulated)
+{
+    Runtime *runtime = server->runtime;
+    const Engine *engine = engine_choose_named(runtime, NULL, NULL);
+    const Engine *firecracker = engine_current(runtime, ENGINE_FIRECRACKER);
 
-    log_debug("%s", reason->text);
-    log_warning("guests are emulated, which is slow: %.*s. QEMU does not promise isolation under "
-                "emulation, so each sandbox's jail is the second wall; --require-kvm refuses this",
-                (int)strcspn(reason->text, "\n"), reason->text);
-    return true;
+    if (runtime->config.allows_containers)
+        log_warning("the runtime container is enabled%s: its sandboxes share the host's kernel, so "
+                    "a flaw in that kernel lets them out",
+                    engine->kind == ENGINE_CONTAINER ? ", and is the default" : "");
+    if (!why_emulated && runtime->config.default_kind == ENGINE_FIRECRACKER &&
+        engine->kind == ENGINE_QEMU)
+        log_info("QEMU stands in for Firecracker: %s",
+                 firecracker ? firecracker->obstacle
+                             : runtime->config.vmms->absence[ENGINE_FIRECRACKER]);
+    /* Where the default is not emulated, the first machine that is logs it. */
+    if (why_emulated)
+        runtime->emulation_notice = notice_of_emulation(why_emulated);
+    if (engine->accelerator == ACCELERATOR_EMULATION)
+        runtime_note_emulation(runtime);
 }
 
 static bool open_service(Server *server, ServiceConfig *config, Error **err)
@@ -86,8 +102,12 @@ static bool open_service(Server *server, ServiceConfig *config, Error **err)
 
 static bool warm_up(Server *server, Error **err)
 {
+    const char *asked = server->settings->run.runtime;
     AUTO_ERROR Error *failure = NULL;
 
+    /* A run that names another runtime should not wait for a guest that it has no use for. */
+    if (asked && !text_equal(asked, runtime_names[server->default_runtime.kind]))
+        return true;
     if (service_warm_up(server->service, &failure) || server->stopping)
         return true;
     if (failure->kind == ERR_CAPACITY) {
@@ -130,6 +150,25 @@ static bool check_records_exist(const Host *host, Error **err)
     return disks != NULL;
 }
 
+static bool start_engines(Server *server, ServiceConfig *config, Error **err)
+{
+    AUTO_FREE char *why_emulated = host_probe(&server->host, server->settings, server->runtime);
+
+    if (server->stopping)
+        return error_set(err, ERR_UNAVAILABLE, "the server is stopping");
+    if (!engine_choose_named(server->runtime, NULL, err))
+        return default_runtime_explain(&server->default_runtime, err);
+    /* Until it is ready, a run's server writes to that run's standard error. */
+    if (!server->on_demand)
+        log_caveats(server, why_emulated);
+    if (!open_service(server, config, err) || !warm_up(server, err) ||
+        !serve_api(server, config, err))
+        return false;
+    if (server->on_demand)
+        log_caveats(server, why_emulated);
+    return true;
+}
+
 static bool start_up(Server *server, Error **err)
 {
     static ServiceConfig config;
@@ -143,9 +182,7 @@ static bool start_up(Server *server, Error **err)
            (config.db = db_open(config.data_dir, RECORDS, err)) &&
            (config.auth = auth_open(config.db, err)) &&
            auth_bootstrap(config.auth, &server->credentials, err) &&
-           (config.runtime = host_open_runtime(&server->host, server->settings, err)) &&
-           choose_accelerator(server, config.runtime, err) && open_service(server, &config, err) &&
-           warm_up(server, err) && serve_api(server, &config, err);
+           (config.runtime = open_runtime(server, err)) && start_engines(server, &config, err);
 }
 
 static _Noreturn void fail(Server *server, const Error *failure)

@@ -4,6 +4,7 @@
 
 #include "api/api.h"
 #include "cli/credentials.h"
+#include "cli/default_runtime.h"
 #include "cli/host.h"
 
 typedef struct Server Server;
@@ -12,6 +13,7 @@ struct Server {
     const Settings *settings;
     State state;
     Host host;
+    DefaultRuntime default_runtime;
     Credentials credentials;
     HttpListener listeners[LISTENERS_MAX];
     size_t listener_count;
@@ -21,6 +23,7 @@ struct Server {
 
     _Atomic bool stopping;
     pthread_mutex_t lock; /* guards the rest, which fills in as start-up goes on */
+    Runtime *runtime;
     Service *service;
     Api *api;
     HttpServer *http;

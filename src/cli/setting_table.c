@@ -1,5 +1,6 @@
 #include <ctype.h>
 
+#include "catalog/release.h"
 #include "cli/settings.h"
 
 #define AT(member) offsetof(Settings, member)
@@ -7,8 +8,10 @@
 enum {
     SERVERS = COMMAND_SERVE | COMMAND_RUN, /* `run` may start a server of its own */
     BUILDERS = SERVERS | COMMAND_INIT,
-    STATEFUL = SERVERS | COMMAND_ENV | COMMAND_RECORD | COMMAND_DOCTOR | COMMAND_DESTROY,
-    EVERY_COMMAND = STATEFUL | COMMAND_INIT | COMMAND_RUNTIME_INSTALL,
+    CHOOSERS = SERVERS | COMMAND_RUNTIME_LIST | COMMAND_RUNTIME_DEFAULT,
+    INSTALLERS = COMMAND_INIT | COMMAND_RUNTIME_INSTALL,
+    STATEFUL = CHOOSERS | COMMAND_ENV | COMMAND_RECORD | COMMAND_DOCTOR | COMMAND_DESTROY,
+    EVERY_COMMAND = STATEFUL | INSTALLERS,
 };
 
 const Setting setting_table[] = {
@@ -17,7 +20,7 @@ const Setting setting_table[] = {
     { "state-dir", "DIR", SETTING_PATH, AT(state_dir), STATEFUL,
       "Where sandboxes, records and credentials are kept", .preset = "/var/lib/berth" },
     { "cache-dir", "DIR", SETTING_PATH, AT(cache_dir),
-      BUILDERS | COMMAND_DOCTOR | COMMAND_RUNTIME_INSTALL,
+      BUILDERS | COMMAND_DOCTOR | INSTALLERS | COMMAND_RUNTIME_LIST,
       "Where the guest kernel, the templates and Firecracker are kept",
       .preset = "/var/cache/berth" },
     { "listen", "HOST:PORT", SETTING_ADDRESSES, AT(listen), COMMAND_SERVE,
@@ -25,15 +28,21 @@ const Setting setting_table[] = {
       .preset = "127.0.0.1:8080,127.0.0.1:8090" },
     { "mirror", "URL", SETTING_TEXT, AT(mirror), BUILDERS,
       .help = "The Debian mirror for templates, if not the host's" },
-    { "require-kvm", NULL, SETTING_SWITCH, AT(require_kvm), SERVERS | COMMAND_DOCTOR,
+    { "firecracker-url", "URL", SETTING_TEXT, AT(firecracker_url), INSTALLERS,
+      "Where Firecracker's releases are", .preset = RELEASE_BASE_URL },
+    { "skip-firecracker", NULL, SETTING_SWITCH, AT(skip_firecracker), COMMAND_INIT,
+      .help = "Do not download Firecracker, even where KVM works" },
+    { "require-kvm", NULL, SETTING_SWITCH, AT(require_kvm),
+      SERVERS | COMMAND_DOCTOR | COMMAND_RUNTIME_LIST,
       .help = "Fail where guests would be emulated" },
     /* Some hosts offer a /dev/kvm in which a stock kernel hangs; a working one boots in a second.
      */
     { "kvm-probe-time", "DURATION", SETTING_DURATION, AT(kvm_probe_time), BUILDERS | COMMAND_DOCTOR,
       "How long a first guest may take to boot on KVM", "12s", SECOND, .max = HOUR },
-    { "enable-runtime", "NAME", SETTING_RUNTIMES, AT(enable_runtime), SERVERS | COMMAND_DOCTOR,
+    { "enable-runtime", "NAME", SETTING_RUNTIMES, AT(enable_runtime),
+      SERVERS | COMMAND_DOCTOR | COMMAND_RUNTIME_LIST,
       .help = "Allow `container`, which shares the host's kernel; takes a list" },
-    { "default-runtime", "NAME", SETTING_RUNTIME, AT(default_runtime), SERVERS,
+    { "default-runtime", "NAME", SETTING_RUNTIME, AT(default_runtime), CHOOSERS,
       .help = "The runtime of a create that names none; else the stored one, or fc" },
     { "log-level", "LEVEL", SETTING_LEVEL, AT(log_level), EVERY_COMMAND,
       "The least level that is logged", .preset = "info" },
@@ -64,8 +73,8 @@ const Setting setting_table[] = {
       .flag_only = true },
     { "timeout", "DURATION", SETTING_DURATION, AT(wait_timeout), COMMAND_ENV, "How long to wait",
       "30m", MILLISECOND, 365 * DAY, true },
-    { "json", NULL, SETTING_SWITCH, AT(json), COMMAND_DOCTOR, "Print the results as JSON",
-      .flag_only = true },
+    { "json", NULL, SETTING_SWITCH, AT(json), COMMAND_DOCTOR | COMMAND_RUNTIME_LIST,
+      "Print the results as JSON", .flag_only = true },
     { "yes", NULL, SETTING_SWITCH, AT(yes), COMMAND_DESTROY, "Do not ask first",
       .flag_only = true },
     { "template", "NAME", SETTING_TEXT, AT(run.template), COMMAND_RUN,
@@ -88,6 +97,10 @@ const Setting setting_table[] = {
       "Kill the command after this long", NULL, MILLISECOND, 365 * DAY, true },
     { "from", "FILE", SETTING_PATH, AT(install.from), COMMAND_RUNTIME_INSTALL,
       "Take this program, and download nothing", .flag_only = true },
+    { "version", "VERSION", SETTING_TEXT, AT(install.version), COMMAND_RUNTIME_INSTALL,
+      "The release, of 1.15 or 1.16, if not " RELEASE_DEFAULT_VERSION, .flag_only = true },
+    { "sha256", "DIGEST", SETTING_TEXT, AT(install.sha256), COMMAND_RUNTIME_INSTALL,
+      "The digest that the release's archive, or the file, must have", .flag_only = true },
     { "help", NULL, SETTING_SWITCH, AT(help), EVERY_COMMAND, "Show this text", .flag_only = true },
     { 0 },
 };

@@ -30,6 +30,8 @@ typedef struct {
     char *cache_dir;
     TextList listen;
     char *mirror;
+    char *firecracker_url;
+    bool skip_firecracker;
     bool require_kvm;
     int64_t kvm_probe_time;
     TextList enable_runtime; /* only containers need enabling */

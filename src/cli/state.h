@@ -8,6 +8,8 @@
 #define STATE_SERVER "server.json"
 #define STATE_CREDENTIALS "credentials.json"
 #define STATE_LOG "server.log"
+#define STATE_RUNTIME "runtime.json"
+#define STATE_NOTICE "emulation-noted"
 #define STATE_TEMPLATES "templates"
 #define STATE_DATA "data"
 /* Starts the name of a state directory that `berth doctor` makes for itself. */

@@ -52,6 +52,12 @@ static bool is_needed(Pairs *pairs, const Vmm *vmm)
     return vmm->is_current;
 }
 
+bool pairs_need(Pairs *pairs, const Vmm *vmm)
+{
+    LOCK_SCOPE(&pairs->lock);
+    return is_needed(pairs, vmm);
+}
+
 static void remove_unneeded(Pairs *pairs)
 {
     const RuntimeConfig *config = &pairs->runtime->config;

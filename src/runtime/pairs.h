@@ -13,6 +13,7 @@ void pairs_close(Pairs *pairs);
 /* `holder` is the id of a machine or a snapshot. Both are safe to repeat. */
 void pairs_hold(Pairs *pairs, Id holder, const Hardware *hardware);
 void pairs_release(Pairs *pairs, Id holder);
+bool pairs_need(Pairs *pairs, const Vmm *vmm);
 
 /* Those of that kind which have a holder, each as {"vmm","kernel","engine"}. */
 json_t *pairs_list(Pairs *pairs, EngineKind kind);

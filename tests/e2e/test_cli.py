@@ -10,7 +10,11 @@ from cli_support import account, after, background, finish, state_directory
 
 from harness import berth_binary, cache_dir, run_berth
 
-COMMANDS = ["run", "serve", "env", "record", "init", "doctor", "destroy"]
+pytestmark = pytest.mark.runtime_independent
+
+RUNTIME_COMMANDS = ["runtime list", "runtime install", "runtime default"]
+COMMANDS = ["run", "serve", "env", "record", "init", *RUNTIME_COMMANDS, "doctor", "destroy"]
+LISTED = r"^  ([a-z ]+?) +[A-Z]"
 MANUAL = Path(__file__).resolve().parents[2] / "docs/cli.md"
 
 
@@ -18,15 +22,17 @@ def test_version_and_overview():
     assert re.fullmatch(r"berth \d+\.\d+\.\d+\n", run_berth("--version").stdout)
     overview = run_berth("--help")
     assert overview.returncode == 0
-    assert re.findall(r"^  (\w+) ", overview.stdout, re.MULTILINE) == COMMANDS
+    assert re.findall(LISTED, overview.stdout, re.MULTILINE) == COMMANDS
+    group = run_berth("runtime", "--help")
+    assert re.findall(LISTED, group.stdout, re.MULTILINE) == RUNTIME_COMMANDS
 
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_each_flag_in_the_help_is_in_the_manual(command):
-    shown = run_berth(command, "--help", env={"BERTH_LOG_LEVEL": "broken"})
+    shown = run_berth(*command.split(), "--help", env={"BERTH_LOG_LEVEL": "broken"})
     assert shown.returncode == 0
     assert shown.stdout.startswith(f"Usage: berth {command} ")
-    flags = re.findall(r"^  --([a-z-]+)", shown.stdout, re.MULTILINE)
+    flags = re.findall(r"^  --([a-z0-9-]+)", shown.stdout, re.MULTILINE)
     assert "config" in flags
     assert [flag for flag in flags if f"--{flag}" not in MANUAL.read_text()] == []
 
@@ -44,6 +50,15 @@ def test_each_flag_in_the_help_is_in_the_manual(command):
         ("run", "expected -- PROGRAM"),
         ("run --env A -- true", '"A" is not KEY=VALUE'),
         ("run -- echo \udcff", '"\\xff" is not UTF-8'),
+        ("run --runtime gv true", '"gv" is not one of fc, qemu or container'),
+        ("serve --enable-runtime container,gv", '"gv" is not one of'),
+        ("runtime", "See `berth runtime --help`"),
+        ("runtime lsit", "did you mean list?"),
+        ("runtime default gv", '"gv" is not one of'),
+        ("runtime install qemu", "qemu-system-x86"),
+        ("runtime install fc --version 1.16/..", "is not a version"),
+        ("runtime install fc --version 1.14.0", "is not supported"),
+        ("runtime install fc --sha256 abc", "64 hexadecimal digits"),
         ("record ../x", "not a sandbox id"),
         ("serve --config /nonexistent/berth.conf", "/nonexistent/berth.conf"),
     ],

@@ -9,6 +9,8 @@ from cli_support import account, after, background, finish
 
 from harness import TIMEOUT, berth_binary, host, run_berth, wait_until
 
+pytestmark = pytest.mark.runtime_independent
+
 # What the cache remembers of KVM is hidden too.
 WITHOUT_KVM = """
 [ ! -e /dev/kvm ] || mount --bind /dev/null /dev/kvm
@@ -61,7 +63,9 @@ def test_a_good_host_passes_beside_a_running_server(server, shared_sandbox):
         line.split()[1]: line.split()[0] for line in run.stdout.splitlines() if line[0] != " "
     }
     assert run.returncode == 0, run.stdout
-    assert statuses.pop("kvm") == ("warning" if "the second wall" in server.log else "ok")
+    fc, qemu, _ = server.api.items("/v1/runtimes")
+    assert statuses.pop("kvm") == ("ok" if qemu["accelerator"] == "kvm" else "warning")
+    assert statuses.pop("firecracker") == ("ok" if fc["resolves_to"] == "fc" else "warning")
     assert set(statuses.values()) == {"ok"}
     assert {"qemu", "template", "tap", "cgroup", "loop", "reflink", "boot"} <= set(statuses)
     assert sorted(place.iterdir()) == before

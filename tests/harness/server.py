@@ -39,6 +39,7 @@ def clean_environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
         if not name.startswith(("SPACE_", "BERTH_", "E2B_", "SUDO_"))
         and not name.lower().endswith("_proxy")
     }
+    kept["BERTH_SKIP_FIRECRACKER"] = "true"
     if SLOWDOWN > 1:
         kept["BERTH_KVM_PROBE_TIME"] = f"{min(scaled(60), 3600):.0f}s"
     return {**kept, "BERTH_CACHE_DIR": str(cache_dir()), **runtimes.variables(), **(extra or {})}
