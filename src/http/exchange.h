@@ -23,6 +23,8 @@ struct HttpRequest {
     ReplyState reply;
     bool must_close;
     bool write_failed;
+    bool is_sized; /* of a stream */
+    uint64_t size_left;
     int64_t write_timeout;
     Buffer headers; /* those that the handler added */
     Buffer head;    /* until it is sent */

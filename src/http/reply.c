@@ -1,4 +1,5 @@
 #include <assert.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -18,6 +19,7 @@ static const char *reason_phrase(int status)
         { 201, "Created" },
         { 202, "Accepted" },
         { 204, "No Content" },
+        { 206, "Partial Content" },
         { 400, "Bad Request" },
         { 401, "Unauthorized" },
         { 403, "Forbidden" },
@@ -29,6 +31,7 @@ static const char *reason_phrase(int status)
         { 413, "Content Too Large" },
         { 414, "URI Too Long" },
         { 415, "Unsupported Media Type" },
+        { 416, "Range Not Satisfiable" },
         { 417, "Expectation Failed" },
         { 422, "Unprocessable Content" },
         { 429, "Too Many Requests" },
@@ -144,7 +147,9 @@ void http_set_write_timeout(HttpRequest *request, int64_t timeout)
 
 void http_stream_begin(HttpRequest *request, int status, const char *content_type)
 {
-    if (request->parser.is_http_1_0)
+    if (request->is_sized)
+        buffer_printf(&request->headers, "Content-Length: %" PRIu64 "\r\n", request->size_left);
+    else if (request->parser.is_http_1_0)
         request->must_close = true;
     else
         http_add_header(request, "Transfer-Encoding", "chunked");
@@ -157,11 +162,19 @@ void http_stream_begin(HttpRequest *request, int status, const char *content_typ
     }
 }
 
+void http_stream_begin_sized(HttpRequest *request, int status, const char *content_type,
+                             uint64_t len)
+{
+    request->is_sized = true;
+    request->size_left = len;
+    http_stream_begin(request, status, content_type);
+}
+
 /* In one write: the head if it is still here, and what is pending with `more` as one chunk. */
 static bool send_chunk(HttpRequest *request, Bytes more, bool is_last)
 {
     size_t len = request->pending.len + more.len;
-    bool is_chunked = !request->parser.is_http_1_0;
+    bool is_chunked = !request->parser.is_http_1_0 && !request->is_sized;
     char size_line[24] = "";
 
     if (is_chunked && len > 0)
@@ -184,6 +197,9 @@ bool http_stream_write(HttpRequest *request, Bytes data)
 {
     if (request->reply != REPLY_STREAMING || request->write_failed)
         return false;
+    if (request->is_sized && data.len > request->size_left)
+        return false;
+    request->size_left -= request->is_sized ? data.len : 0;
     if (request->pending.len + data.len >= PENDING_MAX)
         return send_chunk(request, data, false);
     buffer_add(&request->pending, data.data, data.len);
@@ -206,6 +222,8 @@ void http_stream_abort(HttpRequest *request)
 
 void reply_finish(HttpRequest *request)
 {
+    if (request->size_left)
+        http_stream_abort(request);
     if (request->reply != REPLY_STREAMING)
         return;
     send_chunk(request, (Bytes){ 0 }, true);

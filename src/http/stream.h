@@ -8,6 +8,9 @@
 #include "http/request.h"
 
 void http_stream_begin(HttpRequest *request, int status, const char *content_type);
+/* With Content-Length. The reply is cut if it ends short of that, and a write past it fails. */
+void http_stream_begin_sized(HttpRequest *request, int status, const char *content_type,
+                             uint64_t len);
 bool http_stream_write(HttpRequest *request, Bytes data);
 bool http_stream_flush(HttpRequest *request);
 /* Sends what is buffered and ends the connection so that the client sees the reply as cut. */

@@ -208,6 +208,12 @@ bool channel_drain(Channel *channel, int64_t deadline, Error **err)
     return true;
 }
 
+bool channel_is_served(Channel *channel)
+{
+    LOCK_SCOPE(&channel->sandbox->lock);
+    return channel->sandbox->admits;
+}
+
 void channel_fail(Channel *channel, const Error *cause)
 {
     LOCK_SCOPE(&channel->sandbox->lock);

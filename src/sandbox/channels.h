@@ -39,6 +39,8 @@ void channel_end(Channel *channel);
 uint64_t channel_delivered(Channel *channel);
 /* Waits until the guest has taken all that was written. */
 bool channel_drain(Channel *channel, int64_t deadline, Error **err);
+/* False while the sandbox is paused, asleep or being saved, when silence is no fault. */
+bool channel_is_served(Channel *channel);
 /* Makes every call fail with this cause, from any thread. */
 void channel_fail(Channel *channel, const Error *cause);
 
