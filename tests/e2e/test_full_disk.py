@@ -139,7 +139,36 @@ def test_saving_fails_cleanly_and_the_guest_goes_on(server, disk):
     witness.check()
 
 
-@pytest.mark.lacks("full_disk_hold")
+@pytest.mark.needs("full_disk_stall")
+def test_the_disk_of_a_guest_that_writes_stalls_until_there_is_room(server, disk):
+    writer, bystander = Witness.start(server.create()), Witness.start(server.create())
+    sandbox = writer.sandbox
+    sandbox.output("cd; head -c 1M /dev/urandom > block")
+    copies = "cat" + " block" * 40
+    disk.fill(leave_in_volume=24 * MIB)
+
+    write = f"cd; {copies} | dd of=big bs=1M iflag=fullblock oflag=direct conv=fsync"
+    stalls = server.log.count("is stalled until")
+    command, stream = sandbox.start(write)
+    stream.close()
+    wait_until(lambda: server.log.count("is stalled until") >= stalls + 2, "the disks to stall")
+    take_space(disk.volume)
+    assert_lacks_space(sandbox.try_action("stop"))
+    sandbox.action("pause")
+    sandbox.action("resume")
+    server.restart(signal.SIGKILL)
+    assert (sandbox.state, command.history()["state"]) == ("running", "open")
+
+    disk.make_room()
+    command.attach().finish().check()
+    written = sandbox.output("cd; dd if=big bs=1M iflag=direct status=none | md5sum")
+    assert written == sandbox.output(f"cd; {copies} | md5sum")
+    for witness in (writer, bystander):
+        witness.check()
+    assert_holds_only(server, machines=2)
+
+
+@pytest.mark.lacks("full_disk_hold", "full_disk_stall")
 def test_a_guest_that_writes_gets_an_error_and_keeps_what_it_had_synced(server, disk):
     writer, bystander = Witness.start(server.create()), Witness.start(server.create())
     sandbox = writer.sandbox

@@ -364,7 +364,10 @@ def test_size_follows_what_is_held_and_freed_memory_is_not_stored(api, sandbox):
     assert 64 * MIB <= size() - idle < 80 * MIB
     holding = api.get(f"{sandbox.path}/stats").expect(200)["memory_current"]
     sandbox.output("rm /dev/shm/data")
-    assert size() - idle < 16 * MIB
+    if can("balloon"):  # freed pages are zeros only once the guest has reported them
+        wait_until(lambda: size() - idle < 16 * MIB, "a snapshot without the freed memory")
+    else:
+        assert size() - idle < 16 * MIB
     assert idle < 32 * MIB
 
     sandbox.action("suspend")

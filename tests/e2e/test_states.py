@@ -29,7 +29,7 @@ from lifecycle_support import (
     with_kernel,
 )
 
-from harness import can, host, wait_until
+from harness import can, host, scaled, scaled_duration, wait_until
 from harness.client import Refused
 
 REMEDIES = {"paused": "wake", "suspended": "wake", "stopped": "start"}
@@ -273,6 +273,17 @@ def test_timeouts_hold_across_a_sleep(sandbox):
     assert doomed.finish().exit["status"] == "timed_out"
     sandbox.output(["touch", "go"])
     patient.finish().check()
+
+
+@pytest.mark.parametrize("action", ["pause", SUSPEND])
+def test_a_timeout_does_not_count_the_time_asleep(sandbox, action):
+    _, stream = sandbox.start(f"echo up; {until_file('go')}", timeout=scaled_duration(5))
+    stream.read_until_output(b"up")
+    sandbox.action(action)
+    time.sleep(scaled(5))
+    sandbox.action("wake")
+    sandbox.output(["touch", "go"])
+    stream.finish().check()
 
 
 @pytest.mark.parametrize("action", ["pause", SUSPEND])
