@@ -31,7 +31,7 @@ static bool read_session_id(ApiCall *call, Error **err)
     return error_set(err, ERR_INVALID, "session_id must be a prefix such as proc_ and a UUID");
 }
 
-static bool check_attach(ApiCall *call, Error **err)
+static bool check_session(ApiCall *call, Error **err)
 {
     static const char *const token_keys[] = { "token", "access_token", "data_plane_token" };
 
@@ -42,7 +42,12 @@ static bool check_attach(ApiCall *call, Error **err)
                              "the query must not hold %s: send the token in Authorization",
                              token_keys[i]);
     }
-    if (!read_session_id(call, err))
+    return read_session_id(call, err);
+}
+
+static bool check_attach(ApiCall *call, Error **err)
+{
+    if (!check_session(call, err))
         return false;
     const char *token = api_bearer(call);
     if (!token)
@@ -62,6 +67,8 @@ bool access_check(ApiCall *call, Error **err)
         return check_admin(call, err);
     case API_ATTACH:
         return check_attach(call, err);
+    case API_SESSION:
+        return check_session(call, err);
     }
     return error_set(err, ERR_INTERNAL, "the route names no access level");
 }

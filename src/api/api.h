@@ -18,6 +18,7 @@ typedef enum {
     API_MANAGEMENT, /* a login token or a native key */
     API_ADMIN,      /* the login token of an admin of the managing organization */
     API_ATTACH,     /* an attach token for the route's {session_id} */
+    API_SESSION,    /* the same, but the handler finds and checks the token */
 } ApiAccess;
 
 typedef enum {
@@ -54,7 +55,7 @@ struct ApiCall {
     void *context; /* the table's */
     char request_id[API_REQUEST_ID_MAX + 1];
     Caller caller; /* for API_ATTACH only org_id is set */
-    Id session_id; /* for API_ATTACH */
+    Id session_id; /* for API_ATTACH and API_SESSION */
     ApiParams params;
     json_t *body; /* once it has been read */
 };

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "api/headers.h"
+#include "http/upgrade.h"
 
 const char *api_param(const ApiCall *call, const char *name)
 {
@@ -37,6 +38,31 @@ const char *api_bearer(const ApiCall *call)
         return NULL;
     value += strlen(scheme);
     return value + strspn(value, " ");
+}
+
+static char *offered_protocol(const ApiCall *call, bool is_token)
+{
+    const char *value;
+    Bytes item;
+
+    for (size_t i = 0; (value = http_header_at(call->http, "Sec-WebSocket-Protocol", i)); i++) {
+        for (Bytes list = bytes_of_text(value); http_list_next(&list, &item);) {
+            AUTO_FREE char *name = xstrndup((const char *)item.data, item.len);
+            if (*name && (text_after(name, AUTH_ATTACH_PREFIX) != NULL) == is_token)
+                return TAKE(name);
+        }
+    }
+    return NULL;
+}
+
+char *api_attach_token(const ApiCall *call)
+{
+    return xstrdup(api_bearer(call)) ?: offered_protocol(call, true);
+}
+
+char *api_socket_protocol(const ApiCall *call)
+{
+    return offered_protocol(call, false) ?: offered_protocol(call, true);
 }
 
 bool api_idempotency_key(const ApiCall *call, const char **out, Error **err)

@@ -21,6 +21,11 @@ bool api_param_id(const ApiCall *call, const char *name, const char *prefix, Id 
 const char *api_query(const ApiCall *call, const char *key);
 /* What follows "Bearer" in Authorization, or NULL. */
 const char *api_bearer(const ApiCall *call);
+/* The bearer token, or else an attach token among the WebSocket protocols; or NULL. To be freed. */
+char *api_attach_token(const ApiCall *call);
+/* The protocol to answer with, which a browser insists on: the first that was offered, and the
+ * token only if there is no other; or NULL. To be freed. */
+char *api_socket_protocol(const ApiCall *call);
 
 /* The body, which must be a JSON object. Its strings may hold NUL: read them with field_text. */
 bool api_body(ApiCall *call, Fields *out, Error **err);

@@ -6,6 +6,7 @@
 #include "store/db.h"
 
 #define AUTH_LOGIN_LIFETIME (7 * DAY)
+#define AUTH_ATTACH_PREFIX "dpt_"
 #define AUTH_ATTACH_LIFETIME (5 * MINUTE)
 
 typedef struct Auth Auth;

@@ -5,7 +5,6 @@
 #include "auth/password.h"
 
 #define LOGIN_PREFIX "lgn_"
-#define ATTACH_PREFIX "dpt_"
 #define LAST_USED_PRECISION MINUTE
 
 enum { TOKEN_DIGITS = 64 };
@@ -138,7 +137,7 @@ bool auth_identify(Auth *auth, const char *token, Surface surface, Caller *out, 
         return identify_key(auth->db, token, surface, out, err);
     if (surface == SURFACE_NATIVE && token_has_shape(token, LOGIN_PREFIX))
         return identify_login(auth->db, token, out, err);
-    if (token_has_shape(token, ATTACH_PREFIX))
+    if (token_has_shape(token, AUTH_ATTACH_PREFIX))
         return error_set(err, ERR_UNAUTHORIZED, "an attach token opens only its session's stream");
     return error_set(err, ERR_UNAUTHORIZED, "the token is not an API key%s",
                      surface == SURFACE_NATIVE ? " or a login token" : "");
@@ -146,7 +145,7 @@ bool auth_identify(Auth *auth, const char *token, Surface surface, Caller *out, 
 
 bool auth_attach_issue(Auth *auth, Id org_id, Id session_id, Token *out, Error **err)
 {
-    Token token = token_new(ATTACH_PREFIX, AUTH_ATTACH_LIFETIME);
+    Token token = token_new(AUTH_ATTACH_PREFIX, AUTH_ATTACH_LIFETIME);
     AUTO_ROLLBACK DbTransaction *transaction = db_begin(auth->db, DB_LAZY, err);
 
     if (!transaction ||
@@ -163,9 +162,10 @@ bool auth_attach_issue(Auth *auth, Id org_id, Id session_id, Token *out, Error *
 
 bool auth_attach_check(Auth *auth, const char *token, Id session_id, Id *org_id, Error **err)
 {
-    if (!token_has_shape(token, ATTACH_PREFIX))
+    if (!token_has_shape(token, AUTH_ATTACH_PREFIX))
         return error_set(err, ERR_INVALID,
-                         "this route takes an attach token: " ATTACH_PREFIX " and 64 hex digits");
+                         "this route takes an attach token: " AUTH_ATTACH_PREFIX
+                         " and 64 hex digits");
 
     AUTO_JSON json_t *rows =
         db_query(auth->db, err,

@@ -1,8 +1,10 @@
 /* The commands that a sandbox has in memory: those that have started and not ended. */
 #include <string.h>
+#include <sys/eventfd.h>
 
 #include "base/log.h"
 #include "sandbox/channel_relay.h"
+#include "sandbox/commands.h"
 #include "sandbox/relay.h"
 
 Command *command_load(Service *service, CommandRecord *record, Error **err)
@@ -81,6 +83,53 @@ bool command_save(Sandbox *sandbox, Command *command, Error **err)
     return save_lazily(sandbox->service->db, &command->record, err);
 }
 
+void command_announce(Command *command)
+{
+    pthread_cond_broadcast(&command->changed);
+    for (Reader *reader = command->readers; reader; reader = reader->next) {
+        if (reader->event >= 0)
+            eventfd_write(reader->event, 1);
+        reader->event = -1;
+    }
+}
+
+bool command_revoke(Sandbox *sandbox, Id id, Error **err)
+{
+    AUTO_COMMAND_RECORD CommandRecord record = { 0 };
+    Command *command = command_find(sandbox, id);
+
+    if (command) {
+        record = command->record;
+        members_own(command_members, &record);
+    } else if (!commands_get(sandbox->service, sandbox->org_id, sandbox->id, id, &record, err)) {
+        return false;
+    }
+    if (record.state == COMMAND_PENDING)
+        command_abandon(&record, "this session was revoked before it started");
+    record.is_revoked = true;
+    record.updated_at = clock_wall();
+    if (!command_record_save(sandbox->service->db, &record, err))
+        return false;
+    if (command) {
+        command->record.is_revoked = true;
+        command_announce(command);
+    }
+    return true;
+}
+
+void command_abandon(CommandRecord *record, const char *why)
+{
+    AUTO_ERROR Error *error = NULL;
+
+    error_fill(&error, ERR_CONFLICT, "%s", why);
+    error_add_detail(&error, "reason", "session_ended");
+    json_decref(record->error);
+    json_decref(TAKE(record->env));
+    record->error = error_to_json(error);
+    record->state = COMMAND_FAILED;
+    record->ended_at = record->updated_at = clock_wall();
+}
+
 void command_end(Sandbox *sandbox, Command *command)
 {
     Command **place = &sandbox->commands;
@@ -89,7 +138,7 @@ void command_end(Sandbox *sandbox, Command *command)
         place = &(*place)->next;
     *place = command->next;
     sandbox->command_count--;
-    pthread_cond_broadcast(&command->changed);
+    command_announce(command);
     command_drop(&command);
 }
 
@@ -188,6 +237,7 @@ bool commands_inherit(Db *db, const SandboxRecord *heir, const json_t *bequest, 
         record.sandbox_id = heir->id;
         record.generation = heir->generation;
         record.output_lost = false;
+        record.reconnect_count = 0;
         record.created_at = record.updated_at = clock_wall();
         if (!command_record_save(db, &record, err))
             return false;

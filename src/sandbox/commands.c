@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "sandbox/attachments.h"
 #include "sandbox/relay.h"
 
 #define SIGNAL_TIME (30 * SECOND)
@@ -28,13 +29,57 @@ bool commands_list(Service *service, Id org_id, Id sandbox_id, Id before, size_t
                              ids, visit, context, err);
 }
 
+typedef struct {
+    Db *db;
+    bool has_room;
+} Clearing;
+
+/* Stops at the oldest pending one, which goes if its first token has expired. */
+static bool abandon_oldest(const void *stored, void *context)
+{
+    AUTO_COMMAND_RECORD CommandRecord record = *(const CommandRecord *)stored;
+    Clearing *clearing = context;
+
+    members_own(command_members, &record);
+    if (record.state != COMMAND_PENDING)
+        return true;
+    if (clock_wall() - record.created_at >= AUTH_ATTACH_LIFETIME) {
+        command_abandon(&record,
+                        "nothing attached to this command, and a newer one took its place");
+        clearing->has_room = command_record_save(clearing->db, &record, NULL);
+    }
+    return false;
+}
+
+#define OPEN_COMMANDS " FROM commands WHERE sandbox_id = ? AND is_open = 1"
+
+static bool make_room(Sandbox *sandbox, Error **err)
+{
+    Clearing clearing = { .db = sandbox->service->db };
+    AUTO_JSON json_t *row =
+        db_row(clearing.db, err, "SELECT count(*) AS count" OPEN_COMMANDS, DB_ID(sandbox->id));
+
+    if (!row)
+        return false;
+    if (json_get_int(row, "count") - (int64_t)sandbox->command_count < PENDING_COMMANDS_MAX)
+        return true;
+    json_t *ids =
+        db_query(clearing.db, err, "SELECT id" OPEN_COMMANDS " ORDER BY id", DB_ID(sandbox->id));
+    return records_visit_ids(clearing.db, COMMAND_BY_ID, command_members, sizeof(CommandRecord),
+                             ids, abandon_oldest, &clearing, err) &&
+           (clearing.has_room ||
+            error_set(err, ERR_RATE_LIMITED,
+                      "a sandbox has at most %d commands that wait for their first attach",
+                      PENDING_COMMANDS_MAX));
+}
+
 static bool record_new(Sandbox *sandbox, const CommandRecord *wanted,
                        const Idempotency *idempotency, CommandRecord *out, Token *token,
                        Error **err)
 {
     Service *service = sandbox->service;
 
-    if (!access_request(sandbox, ACTIVITY_COMMAND, err))
+    if (!make_room(sandbox, err) || !access_request(sandbox, ACTIVITY_COMMAND, err))
         return false;
     *out = *wanted;
     members_own(command_members, out);
@@ -75,6 +120,7 @@ bool commands_create(Service *service, const CommandRecord *wanted, const Idempo
     }
     return commands_get(service, wanted->org_id, wanted->sandbox_id, json_get_id(earlier, "id"),
                         out, err) &&
+           (!out->is_revoked || session_has_ended(SESSION_REVOKED, err)) &&
            auth_attach_issue(service->auth, out->org_id, out->id, token, err);
 }
 

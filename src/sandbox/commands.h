@@ -8,6 +8,8 @@
 
 /* commands.c */
 
+enum { PENDING_COMMANDS_MAX = 1024 };
+
 /* Of `wanted` it reads org_id, sandbox_id and what a request can say. Nothing
  * runs until the first stream is opened. A replay gives the same command with another token. */
 bool commands_create(Service *service, const CommandRecord *wanted, const Idempotency *idempotency,
@@ -38,6 +40,7 @@ enum { STREAMS_PER_SANDBOX_MAX = 1024 };
 
 typedef enum {
     STREAM_FOLLOW, /* starts the process if it is pending, and lasts until its end */
+    STREAM_DRIVE,  /* the same, and a process that it starts gets the stdin or pty it asked for */
     STREAM_SO_FAR, /* only what the journal holds now */
 } StreamMode;
 
@@ -61,4 +64,8 @@ SeekResult stream_seek(Stream *stream, uint64_t sequence, uint64_t *next);
 
 typedef enum { READ_ENTRY, READ_NOTHING_YET, READ_END, READ_FAILED } ReadResult;
 
+/* Revocation cuts the wait short. */
 ReadResult stream_read(Stream *stream, int64_t deadline, JournalEntry *out, Error **err);
+/* For poll: readable once there is more than at the last READ_NOTHING_YET. Only for STREAM_DRIVE.
+ */
+int stream_event(const Stream *stream);

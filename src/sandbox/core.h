@@ -50,6 +50,7 @@ typedef struct Operation {
 
 typedef struct Reader {
     int64_t position; /* it still needs the journal from here on */
+    int event;        /* to be written at the next change, or -1 */
     struct Reader *next;
 } Reader;
 
@@ -102,6 +103,8 @@ struct Sandbox {
 
     struct Channel *channels;
     size_t channel_count;
+    struct Attachment *attachments;
+    size_t attachment_count;
 
     LastActivity last;
     int64_t next_look_at; /* the monitor's, in wall time */

@@ -5,6 +5,7 @@ sandbox_dep = declare_dependency(
   link_with: static_library(
     'sandbox',
     'access.c',
+    'attachments.c',
     'bring_up.c',
     'capacity.c',
     'channel_relay.c',
@@ -29,6 +30,7 @@ sandbox_dep = declare_dependency(
     'sandboxes.c',
     'schema.c',
     'service.c',
+    'sessions.c',
     'shapes.c',
     'snapshots.c',
     'stream.c',

@@ -159,13 +159,17 @@ typedef struct {
     char *user;
     int64_t timeout;
     bool wants_stdin;
-    json_t *pty; /* {"cols","rows"} */
+    json_t *pty;      /* {"cols","rows"} */
+    bool is_terminal; /* it was asked for as a terminal session */
 
     CommandState state;
     int64_t generation;   /* the sandbox's, when it was created */
     int64_t process;      /* its number on the link */
     int64_t first_offset; /* where an inherited command's journal begins */
     int64_t pid;
+    bool takes_input; /* it was started with a stdin that can be written */
+    bool is_revoked;
+    int64_t reconnect_count;
     ExitStatus status;
     ExitCause cause;
     int64_t exit_code;

@@ -141,7 +141,7 @@ static void on_started(Sandbox *sandbox, Command *command, const LinkMessage *me
     arm_timeout(command);
     /* If this is lost, the next server repeats the start, which the agent takes as a follow. */
     command_save(sandbox, command, NULL);
-    pthread_cond_broadcast(&command->changed);
+    command_announce(command);
 }
 
 static void fail(Sandbox *sandbox, Command *command, ErrorKind kind, const char *text)
@@ -214,7 +214,7 @@ static void on_output(Sandbox *sandbox, Command *command, const LinkMessage *mes
     if (command->received == command->acknowledged)
         command->acknowledge_at = deadline_in(ACKNOWLEDGE_DELAY);
     command->received = end;
-    pthread_cond_broadcast(&command->changed);
+    command_announce(command);
 }
 
 static void mark_timed_out(CommandRecord *record)

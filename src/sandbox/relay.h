@@ -14,6 +14,12 @@ Command *command_find(const Sandbox *sandbox, Id id);
 void command_enlist(Sandbox *sandbox, Command *command);
 /* Records a change to it, without waiting for the disk. */
 bool command_save(Sandbox *sandbox, Command *command, Error **err);
+/* Wakes its readers. */
+void command_announce(Command *command);
+/* Durably, whether or not it runs. */
+bool command_revoke(Sandbox *sandbox, Id id, Error **err);
+/* Marks a pending one as never to start. No lock needed. */
+void command_abandon(CommandRecord *record, const char *why);
 /* Takes it off the list, once its record has been given its last state. */
 void command_end(Sandbox *sandbox, Command *command);
 

@@ -32,6 +32,13 @@ static const char *const steps[] = {
     "CREATE INDEX snapshots_by_sandbox ON snapshots (sandbox_id, id);"
 
     "CREATE TABLE shapes (snapshot_id TEXT PRIMARY KEY);",
+
+    "ALTER TABLE commands ADD COLUMN kind TEXT NOT NULL DEFAULT 'process';"
+    "CREATE TABLE sessions (id TEXT PRIMARY KEY, org_id TEXT NOT NULL,"
+    "  sandbox_id TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE,"
+    "  kind TEXT NOT NULL, ends_at BIGINT NOT NULL, doc TEXT NOT NULL);"
+    "CREATE INDEX sessions_by_sandbox ON sessions (sandbox_id, id);"
+    "CREATE INDEX sessions_by_end ON sessions (sandbox_id, ends_at);",
 };
 
 bool records_migrate(Db *db, Error **err)
@@ -50,22 +57,28 @@ bool sandbox_record_save(Db *db, const SandboxRecord *record, Error **err)
                   DB_JSON(doc));
 }
 
-#define SAVE_OF_SANDBOX(table)                                                                     \
-    "INSERT INTO " table " (id, org_id, sandbox_id, is_open, doc) VALUES (?, ?, ?, ?, ?) "         \
+#define ON_CONFLICT_UPDATE                                                                         \
     "ON CONFLICT (id) DO UPDATE SET is_open = excluded.is_open, doc = excluded.doc"
 
 bool operation_record_save(Db *db, const OperationRecord *record, Error **err)
 {
     AUTO_JSON json_t *doc = members_to_json(operation_members, record);
-    return db_run(db, err, SAVE_OF_SANDBOX("operations"), DB_ID(record->id), DB_ID(record->org_id),
-                  DB_ID(record->sandbox_id), DB_INT(!operation_has_ended(record)), DB_JSON(doc));
+    return db_run(db, err,
+                  "INSERT INTO operations (id, org_id, sandbox_id, is_open, doc) "
+                  "VALUES (?, ?, ?, ?, ?) " ON_CONFLICT_UPDATE,
+                  DB_ID(record->id), DB_ID(record->org_id), DB_ID(record->sandbox_id),
+                  DB_INT(!operation_has_ended(record)), DB_JSON(doc));
 }
 
 bool command_record_save(Db *db, const CommandRecord *record, Error **err)
 {
     AUTO_JSON json_t *doc = members_to_json(command_members, record);
-    return db_run(db, err, SAVE_OF_SANDBOX("commands"), DB_ID(record->id), DB_ID(record->org_id),
-                  DB_ID(record->sandbox_id), DB_INT(!command_has_ended(record)), DB_JSON(doc));
+    return db_run(db, err,
+                  "INSERT INTO commands (id, org_id, sandbox_id, is_open, kind, doc) "
+                  "VALUES (?, ?, ?, ?, ?, ?) " ON_CONFLICT_UPDATE,
+                  DB_ID(record->id), DB_ID(record->org_id), DB_ID(record->sandbox_id),
+                  DB_INT(!command_has_ended(record)),
+                  DB_TEXT(record->is_terminal ? "terminal" : "process"), DB_JSON(doc));
 }
 
 bool snapshot_record_save(Db *db, const SnapshotRecord *record, Error **err)

@@ -1,4 +1,7 @@
 /* Readers of a command's output. Each follows the journal at its own pace. */
+#include <sys/eventfd.h>
+
+#include "sandbox/attachments.h"
 #include "sandbox/commands.h"
 #include "sandbox/relay.h"
 
@@ -12,6 +15,8 @@ struct Stream {
     JournalCursor cursor;
     JournalMark known_end; /* entries before it are read without the lock */
     int fd;
+    int event;
+    bool has_launched;
     uint64_t wanted; /* earlier entries are passed over */
 };
 
@@ -41,6 +46,8 @@ static bool start_pending(Stream *stream, CommandRecord *record, Error **err)
 
     if (record->generation != sandbox->record.generation)
         return error_set(err, ERR_CONFLICT, "the sandbox stopped before this command started");
+    record->takes_input = stream->mode == STREAM_DRIVE && (record->wants_stdin || record->pty);
+    stream->has_launched = true;
     stream->command = command_load(sandbox->service, record, err);
     return stream->command && launch(sandbox, stream->command, err);
 }
@@ -54,6 +61,8 @@ static bool await_start(Stream *stream, Error **err)
         if (!cond_wait_until(&command->changed, &stream->sandbox->lock, deadline))
             return error_set(err, ERR_NOT_READY, "the guest has not started the command yet");
     }
+    if (command->record.is_revoked)
+        return session_has_ended(SESSION_REVOKED, err);
     return command->record.started_at || error_from_json(command->record.error, err);
 }
 
@@ -61,12 +70,14 @@ static bool await_start(Stream *stream, Error **err)
 static bool join_live(Stream *stream, CommandRecord *record, Error **err)
 {
     Sandbox *sandbox = stream->sandbox;
-    bool follows = stream->mode == STREAM_FOLLOW;
+    bool follows = stream->mode != STREAM_SO_FAR;
     Id id = record->id;
     LOCK_SCOPE(&sandbox->lock);
 
+    if (follows && record->is_revoked)
+        return session_has_ended(SESSION_REVOKED, err);
     if (follows && record->state == COMMAND_PENDING) {
-        if (record->pty)
+        if (record->pty && stream->mode != STREAM_DRIVE)
             return error_set(err, ERR_INVALID, "a command with a pty starts only over a WebSocket");
         if (!access_await(sandbox, ACTIVITY_COMMAND, err))
             return false;
@@ -106,10 +117,16 @@ static bool register_reader(Stream *stream, Error **err)
     LOCK_SCOPE(&sandbox->lock);
 
     stream->cursor.next = command->journal.first;
-    stream->reader = (Reader){ command->journal.first.position, command->readers };
+    stream->reader = (Reader){ command->journal.first.position, -1, command->readers };
     command->readers = &stream->reader;
-    if (stream->mode == STREAM_FOLLOW && !await_start(stream, err))
-        return false;
+    if (stream->mode != STREAM_SO_FAR) {
+        if (!await_start(stream, err))
+            return false;
+        if (!stream->has_launched && !command_has_ended(&command->record)) {
+            command->record.reconnect_count++;
+            command_save(sandbox, command, NULL);
+        }
+    }
     look_at_journal(stream);
     return true;
 }
@@ -122,6 +139,14 @@ static bool count_stream(Sandbox *sandbox, Error **err)
                      STREAMS_PER_SANDBOX_MAX);
 }
 
+static bool open_event(Stream *stream, Error **err)
+{
+    if (stream->mode != STREAM_DRIVE)
+        return true;
+    stream->event = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    return stream->event >= 0 || error_errno(err, "open a stream");
+}
+
 Stream *stream_open(Service *service, Id org_id, Id command_id, StreamMode mode, Error **err)
 {
     AUTO_COMMAND_RECORD CommandRecord record = { 0 };
@@ -132,8 +157,8 @@ Stream *stream_open(Service *service, Id org_id, Id command_id, StreamMode mode,
         return NULL;
 
     AUTO_STREAM Stream *stream = xcalloc(1, sizeof *stream);
-    *stream = (Stream){ .sandbox = sandbox, .mode = mode };
-    if (!count_stream(sandbox, err) || !join_live(stream, &record, err))
+    *stream = (Stream){ .sandbox = sandbox, .mode = mode, .event = -1 };
+    if (!count_stream(sandbox, err) || !open_event(stream, err) || !join_live(stream, &record, err))
         return NULL;
     /* Nothing changes a journal at rest, so reading it through needs no lock. */
     if (!stream->command)
@@ -160,11 +185,12 @@ void stream_close(Stream **stream)
         relay_reader_moved(sandbox, closed->command);
         command_drop(&closed->command);
     }
-    if (sandbox->admits && closed->mode == STREAM_FOLLOW)
+    if (sandbox->admits && closed->mode != STREAM_SO_FAR)
         sandbox_touch(sandbox, ACTIVITY_ACCESS);
     pthread_mutex_unlock(&sandbox->lock);
 
     sandbox_drop(&sandbox);
+    fd_close(&closed->event);
     journal_cursor_free(&closed->cursor);
     free(closed);
 }
@@ -205,7 +231,12 @@ static ReadResult catch_up(Stream *stream, int64_t deadline)
     while (position == command->journal.end.position) {
         if (command_has_ended(&command->record))
             return READ_END;
-        if (!deadline || !cond_wait_until(&command->changed, &stream->sandbox->lock, deadline))
+        if (stream->reader.event != stream->event) {
+            eventfd_read(stream->event, &(eventfd_t){ 0 });
+            stream->reader.event = stream->event;
+        }
+        if (!deadline || command->record.is_revoked ||
+            !cond_wait_until(&command->changed, &stream->sandbox->lock, deadline))
             return READ_NOTHING_YET;
     }
     look_at_journal(stream);
@@ -228,4 +259,9 @@ ReadResult stream_read(Stream *stream, int64_t deadline, JournalEntry *out, Erro
             return READ_FAILED;
     } while (out->sequence < stream->wanted);
     return READ_ENTRY;
+}
+
+int stream_event(const Stream *stream)
+{
+    return stream->event;
 }

@@ -12,7 +12,7 @@ from jsonschema import Draft202012Validator, ValidationError
 from lifecycle_support import fullest
 from openapi_spec_validator import validate
 
-from harness import Client, Json, can, new_key
+from harness import Client, Json, SessionSocket, can, new_key
 
 S = "/sandboxes/{sandbox_id}"
 SUPPORTED = {
@@ -232,6 +232,16 @@ def visit_commands(tour: Tour) -> None:
         assert tour.call("getProcess")["signal"]
 
 
+def visit_sessions(tour: Tour) -> None:
+    tour.call("createProcessSession", {"command": ["true"], "stdin": True})
+    terminal = tour.call("createTerminalSession", {"size": {"cols": 100, "rows": 30}})
+    tour.ids["session_id"] = terminal["id"]
+    with SessionSocket(tour.api, tour.prepare("attachSession")[2], terminal["attach"]["token"]):
+        tour.unvisited.discard("attachSession")
+    assert tour.call("listSessions")["data"][0]["id"] == tour.call("getSession")["id"]
+    assert tour.call("revokeSession")["state"] == "revoked"
+
+
 def visit_snapshots(tour: Tour) -> None:
     for scope, wanted in {"Sandbox": fullest(label="tour"), "": {"memory": False}}.items():
         tour.ids["snapshot_id"] = tour.operate("checkpointSandbox", wanted)["snapshot_id"]
@@ -291,6 +301,7 @@ def test_real_replies_of_every_operation_fit_the_document(server, full):
         assert "operation.completed" in types(tour.open("listOperationEvents"))
         lifecycle = tour.open("followLifecycle")
         visit_commands(tour)
+        visit_sessions(tour)
         visit_snapshots(tour)
         visit_lifecycle(tour)
         tour.operate("deleteSandbox")

@@ -7,6 +7,7 @@ from harness.sandbox import Command, Sandbox
 from harness.server import Server, berth_binary, cache_dir, clean_environment, run_berth
 from harness.stream import Event, EventStream, Result
 from harness.wait import TIMEOUT, scaled, scaled_duration, wait_until
+from harness.websocket import SessionSocket, open_websocket
 
 __all__ = [
     "NO_RUNTIME_CHOSEN",
@@ -20,12 +21,14 @@ __all__ = [
     "Result",
     "Sandbox",
     "Server",
+    "SessionSocket",
     "berth_binary",
     "cache_dir",
     "can",
     "clean_environment",
     "isolate",
     "new_key",
+    "open_websocket",
     "run_berth",
     "runtime",
     "scaled",

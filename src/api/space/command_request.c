@@ -50,13 +50,13 @@ static bool read_path(const Fields *body, const char *key, char **out, Error **e
            field_fail(body, key, err, ERR_INVALID, "must be a Linux path, with no drive or share");
 }
 
-static bool read_pty(const Fields *body, json_t **out, Error **err)
+static bool read_size(const Fields *body, const char *key, json_t **out, Error **err)
 {
     int64_t cols = 0;
     int64_t rows = 0;
     Fields pty;
 
-    if (!field_object(body, "pty", FIELD_OPTIONAL, &pty, err))
+    if (!field_object(body, key, FIELD_OPTIONAL, &pty, err))
         return false;
     if (!pty.object)
         return true;
@@ -74,5 +74,22 @@ bool read_command(const Fields *body, CommandRecord *out, Error **err)
            read_plain_text(body, "user", USER_MAX, &out->user, err) &&
            field_duration(body, "timeout", FIELD_OPTIONAL, &out->timeout, err) &&
            field_bool(body, "stdin", FIELD_OPTIONAL, &out->wants_stdin, err) &&
-           read_pty(body, &out->pty, err);
+           read_size(body, "pty", &out->pty, err);
+}
+
+bool read_terminal(const Fields *body, CommandRecord *out, Error **err)
+{
+    const json_t *command = field_get(body, "command");
+    bool is_default = !command || (json_is_array(command) && !json_array_size(command));
+
+    if ((!is_default && !read_argv(body, &out->argv, err)) ||
+        !read_path(body, "cwd", &out->cwd, err) ||
+        !read_env(body, ENV_SHELL_NAMES, &out->env, err) ||
+        !read_plain_text(body, "user", USER_MAX, &out->user, err) ||
+        !read_size(body, "size", &out->pty, err))
+        return false;
+    out->is_terminal = true;
+    out->argv = out->argv ?: json_pack("[s]", "/bin/sh");
+    out->pty = out->pty ?: json_pack("{si si}", "cols", 80, "rows", 24);
+    return true;
 }

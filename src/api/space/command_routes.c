@@ -33,17 +33,10 @@ bool space_create_command(ApiCall *call, Error **err)
     if (!attaches)
         return api_reply(call, 201, TAKE(view));
     opening.lead = view;
-    return process_events_serve(call, created.id, opening, err);
-}
-
-bool space_session_events(ApiCall *call, Error **err)
-{
-    StreamOpening opening = { .status = 200 };
-
-    if (!text_after(api_param(call, "session_id"), PROCESS_PREFIX))
-        return error_set(err, ERR_INVALID, "only a process session has an event stream");
-    return space_last_event_id(call, &opening.last_event_id, err) &&
-           process_events_serve(call, call->session_id, opening, err);
+    SessionRecord session = session_of_command(&created);
+    AUTO_ATTACHMENT Attachment *attachment =
+        attachment_open(call->context, &session, ATTACH_SHARED, err);
+    return attachment && process_events_serve(call, created.id, attachment, opening, err);
 }
 
 typedef struct {
@@ -59,7 +52,7 @@ static bool list_command(const void *item, void *context)
     Token token;
 
     bool has_token =
-        record->state == COMMAND_OPEN &&
+        record->state == COMMAND_OPEN && !record->is_revoked &&
         auth_attach_issue(history->call->auth, record->org_id, record->id, &token, NULL);
     return collector_add(history->collector, record->id,
                          command_view(record, has_token ? &token : NULL));

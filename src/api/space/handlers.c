@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "api/failure.h"
+#include "api/space/session_views.h"
 #include "api/space/views.h"
 #include "http/stream.h"
 
@@ -69,13 +71,17 @@ EventSink sink_begin(ApiCall *call, int status)
 {
     http_set_write_timeout(call->http, service_settings(call->context)->stream_stall);
     sse_begin(call->http, status);
-    return (EventSink){ call->http, clock_monotonic() };
+    return (EventSink){ .http = call->http, .quiet_since = clock_monotonic() };
 }
 
 bool sink_send_text(EventSink *sink, const char *event, uint64_t id, Bytes data)
 {
     char digits[24];
 
+    if (sink->websocket) {
+        websocket_send(sink->websocket, WEBSOCKET_TEXT, data);
+        return true;
+    }
     snprintf(digits, sizeof digits, "%" PRIu64, id);
     sink->quiet_since = clock_monotonic();
     return sse_event(sink->http, event, id ? digits : NULL, data);
@@ -86,6 +92,34 @@ bool sink_send(EventSink *sink, const char *event, uint64_t id, json_t *data)
     AUTO_JSON json_t *owned = data;
     AUTO_FREE char *text = json_compact(owned);
     return sink_send_text(sink, event, id, bytes_of_text(text));
+}
+
+bool sink_send_frame(EventSink *sink, const char *type, uint64_t id, json_t *fields)
+{
+    json_t *frame = json_pack("{ss}", "type", type);
+    json_object_update_new(frame, fields);
+    return sink_send(sink, type, id, frame);
+}
+
+void sink_send_attached(EventSink *sink, const SessionRecord *session)
+{
+    sink_send_frame(sink, "attached", 0,
+                    json_pack("{so si ss}", "session_id", session_id_view(session),
+                              "route_generation", 1, "current_node_id", "local"));
+}
+
+void sink_send_error(EventSink *sink, const char *code, const Error *error)
+{
+    AUTO_JSON json_t *wording = api_failure_json(error, API_NESTED, NULL);
+    json_t *fields = json_incref(json_object_get(wording, "error"));
+
+    json_object_set_new(fields, "code", json_string(code));
+    sink_send_frame(sink, "error", 0, fields);
+}
+
+void sink_send_closed(EventSink *sink, const char *reason)
+{
+    sink_send_frame(sink, "closed", 0, json_pack("{ss}", "reason", reason));
 }
 
 bool sink_pause(EventSink *sink)

@@ -3,7 +3,9 @@
 
 #include "api/call.h"
 #include "api/page.h"
+#include "http/websocket.h"
 #include "sandbox/sandboxes.h"
+#include "sandbox/sessions.h"
 
 typedef bool Handler(ApiCall *call, Error **err);
 
@@ -12,8 +14,16 @@ Handler space_create, space_list, space_get, space_delete, space_update, space_a
     space_checkpoint, space_rollback, space_fork, space_set_timeout, space_get_operation;
 /* command_routes.c */
 Handler space_create_command, space_list_commands, space_get_command, space_command_output,
-    space_session_events, space_list_processes, space_get_process, space_kill_process,
-    space_signal_process;
+    space_list_processes, space_get_process, space_kill_process, space_signal_process;
+/* session_routes.c */
+Handler space_create_process_session, space_create_terminal_session, space_list_sessions,
+    space_get_session, space_revoke_session;
+/* The rest of a route that creates a session: `wanted` has its kind, target and options. */
+bool space_create_session(ApiCall *call, SessionRecord *wanted, Error **err);
+/* session_attach.c */
+Handler space_session_events, space_session_attach;
+/* The route's {session_id}, once its token has been checked. */
+bool space_find_session(ApiCall *call, SessionRecord *out, Error **err);
 /* snapshot_routes.c */
 Handler space_list_snapshots, space_get_snapshot, space_delete_snapshot;
 /* inspect_routes.c */
@@ -48,10 +58,12 @@ bool collector_reply(Collector *collector, ApiCall *call);
 void collector_free(Collector *collector);
 #define AUTO_COLLECTOR __attribute__((cleanup(collector_free)))
 
-/* A stream of server-sent events that is kept alive while it has nothing to say. */
+/* A stream of server-sent events that is kept alive while it has nothing to say. With a
+ * WebSocket, the events are queued there as frames instead, without their ids. */
 typedef struct {
     HttpRequest *http;
     int64_t quiet_since;
+    WebSocket *websocket;
 } EventSink;
 
 /* How long a streaming handler may wait before it calls sink_pause again. */
@@ -61,5 +73,11 @@ EventSink sink_begin(ApiCall *call, int status);
 /* Takes `data`. An `id` of 0 sends none. */
 bool sink_send(EventSink *sink, const char *event, uint64_t id, json_t *data);
 bool sink_send_text(EventSink *sink, const char *event, uint64_t id, Bytes data);
-/* Sends what has gathered. False if the client has gone or the server is stopping. */
+/* A session's frame, which is `fields` after the type. Takes `fields`. */
+bool sink_send_frame(EventSink *sink, const char *type, uint64_t id, json_t *fields);
+void sink_send_attached(EventSink *sink, const SessionRecord *session);
+void sink_send_error(EventSink *sink, const char *code, const Error *error);
+void sink_send_closed(EventSink *sink, const char *reason);
+/* Not for a WebSocket. Sends what has gathered. False if the client has gone or the server is
+ * stopping. */
 bool sink_pause(EventSink *sink);

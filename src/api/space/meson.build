@@ -1,4 +1,5 @@
 space_sources = files(
+  'client_frame.c',
   'command_request.c',
   'command_routes.c',
   'documents.c',
@@ -11,6 +12,10 @@ space_sources = files(
   'runtime_routes.c',
   'sandbox_request.c',
   'sandbox_routes.c',
+  'session_attach.c',
+  'session_routes.c',
+  'session_socket.c',
+  'session_views.c',
   'snapshot_routes.c',
   'space.c',
   'views.c',

@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 
-#include "api/failure.h"
 #include "api/space/views.h"
 #include "http/stream.h"
 
@@ -22,81 +21,65 @@ static uint64_t sequence_after(uint64_t id)
     return id > ID_BASE ? (id - ID_BASE) / 2 + 1 : 0;
 }
 
-/* Takes `fields`, and puts the type first. */
-static bool send_frame(EventSink *sink, const char *type, uint64_t id, json_t *fields)
-{
-    json_t *frame = json_pack("{ss}", "type", type);
-    json_object_update_new(frame, fields);
-    return sink_send(sink, type, id, frame);
-}
-
 /* Not through a JSON object, since nearly all of a stream's bytes pass here. */
-static bool send_output(EventSink *sink, const JournalEntry *entry, Buffer *frame)
+bool process_send_output(EventSink *sink, const JournalEntry *entry, uint64_t seq, Buffer *frame)
 {
     const char *type = entry->stream == STREAM_STDOUT ? "stdout" : "stderr";
 
     buffer_truncate(frame, 0);
-    buffer_printf(frame, "{\"type\":\"%s\",\"seq\":%" PRIu64 ",\"data_base64\":\"", type,
-                  entry->sequence);
+    buffer_printf(frame, "{\"type\":\"%s\",\"seq\":%" PRIu64 ",", type, seq);
+    if (sink->websocket)
+        buffer_printf(frame, "\"event_id\":%" PRIu64 ",", entry_id(entry->sequence));
+    buffer_add_text(frame, "\"data_base64\":\"");
     uint8_t *encoded = buffer_reserve(frame, (entry->data.len + 2) / 3 * 4);
     buffer_commit(frame, (size_t)EVP_EncodeBlock(encoded, entry->data.data, (int)entry->data.len));
     buffer_add_text(frame, "\"}");
     return sink_send_text(sink, type, entry_id(entry->sequence), buffer_bytes(frame));
 }
 
-static void send_error(EventSink *sink, const Error *error)
-{
-    AUTO_JSON json_t *wording = api_failure_json(error, API_NESTED, NULL);
-    json_t *fields = json_incref(json_object_get(wording, "error"));
-
-    json_object_set_new(fields, "code", json_string("backend_stream_error"));
-    send_frame(sink, "error", 0, fields);
-}
-
-/* Whether this reader misses some of the output. */
-static bool send_opening(EventSink *sink, Stream *stream, StreamOpening opening)
+bool process_send_opening(EventSink *sink, Stream *stream, StreamOpening opening)
 {
     AUTO_COMMAND_RECORD CommandRecord command = stream_command(stream);
     AUTO_JSON json_t *id = json_id(PROCESS_PREFIX, command.id);
+    SessionRecord session = session_of_command(&command);
     uint64_t next;
 
     if (opening.lead)
-        send_frame(sink, "command", 0, json_pack("{sO}", "command", opening.lead));
-    send_frame(sink, "attached", 0,
-               json_pack("{sO si ss}", "session_id", id, "route_generation", 1, "current_node_id",
-                         "local"));
-    send_frame(sink, "process_started", 0,
-               json_pack("{sO sI}", "process_id", id, "pid", (json_int_t)command.pid));
+        sink_send_frame(sink, "command", 0, json_pack("{sO}", "command", opening.lead));
+    sink_send_attached(sink, &session);
+    sink_send_frame(sink, "process_started", 0,
+                    json_pack("{sO sI}", "process_id", id, "pid", (json_int_t)command.pid));
 
     SeekResult seek = stream_seek(stream, sequence_after(opening.last_event_id), &next);
     if (seek == SEEK_EXACT)
         return false;
     const char *reason =
         seek == SEEK_EVICTED ? "cursor_out_of_window" : "cursor_replay_unavailable";
-    send_frame(sink, "resync_required", entry_id(next) - 1, json_pack("{ss}", "reason", reason));
+    sink_send_frame(sink, "resync_required", entry_id(next) - 1,
+                    json_pack("{ss}", "reason", reason));
     return next > 1;
 }
 
-static void send_ending(EventSink *sink, Stream *stream, bool missed_output)
+void process_send_exit(EventSink *sink, Stream *stream, bool missed_output)
 {
     AUTO_COMMAND_RECORD CommandRecord command = stream_command(stream);
     AUTO_ERROR Error *cause = NULL;
 
     if (command.error) {
         error_from_json(command.error, &cause);
-        send_error(sink, cause);
+        sink_send_error(sink, "backend_stream_error", cause);
     }
-    send_frame(sink, "process_exited", 0,
-               json_pack("{so sI ss sb so}", "process_id", json_id(PROCESS_PREFIX, command.id),
-                         "exit_code", (json_int_t)command.exit_code, "status",
-                         exit_status_names[command.status], "output_truncated",
-                         missed_output || command.output_lost, "cause",
-                         exit_cause_view(command.cause)));
-    send_frame(sink, "closed", 0, json_pack("{ss}", "reason", "backend_closed"));
+    sink_send_frame(sink, "process_exited", 0,
+                    json_pack("{so sI ss sb so}", "process_id", json_id(PROCESS_PREFIX, command.id),
+                              "exit_code", (json_int_t)command.exit_code, "status",
+                              exit_status_names[command.status], "output_truncated",
+                              missed_output || command.output_lost, "cause",
+                              exit_cause_view(command.cause)));
 }
 
-/* READ_NOTHING_YET if the reader has gone or the server stops. */
-static ReadResult send_entries(EventSink *sink, Stream *stream, Error **err)
+/* READ_NOTHING_YET if the reader has gone, the session is revoked or the server stops. */
+static ReadResult send_entries(EventSink *sink, Stream *stream, const Attachment *attachment,
+                               Error **err)
 {
     AUTO_BUFFER Buffer frame = { 0 };
     JournalEntry entry;
@@ -104,15 +87,19 @@ static ReadResult send_entries(EventSink *sink, Stream *stream, Error **err)
     /* Only when it would have to wait is what has gathered sent. */
     for (int64_t deadline = 0;;) {
         ReadResult result = stream_read(stream, deadline, &entry, err);
+        if (attachment_is_revoked(attachment))
+            return READ_NOTHING_YET;
         if (result == READ_END || result == READ_FAILED)
             return result;
-        if (!(result == READ_ENTRY ? send_output(sink, &entry, &frame) : sink_pause(sink)))
+        if (!(result == READ_ENTRY ? process_send_output(sink, &entry, entry.sequence, &frame)
+                                   : sink_pause(sink)))
             return READ_NOTHING_YET;
         deadline = result == READ_ENTRY ? 0 : deadline_in(SINK_WAIT);
     }
 }
 
-bool process_events_serve(ApiCall *call, Id command_id, StreamOpening opening, Error **err)
+bool process_events_serve(ApiCall *call, Id command_id, Attachment *attachment,
+                          StreamOpening opening, Error **err)
 {
     AUTO_STREAM Stream *stream =
         stream_open(call->context, call->caller.org_id, command_id, STREAM_FOLLOW, err);
@@ -121,16 +108,28 @@ bool process_events_serve(ApiCall *call, Id command_id, StreamOpening opening, E
         return false;
 
     EventSink sink = sink_begin(call, opening.status);
-    bool missed_output = send_opening(&sink, stream, opening);
-    ReadResult result = send_entries(&sink, stream, &failure);
+    bool missed_output = process_send_opening(&sink, stream, opening);
+    ReadResult result = send_entries(&sink, stream, attachment, &failure);
     if (result == READ_END) {
-        send_ending(&sink, stream, missed_output);
+        process_send_exit(&sink, stream, missed_output);
+        sink_send_closed(&sink, "backend_closed");
     } else if (result == READ_FAILED) {
-        send_error(&sink, failure);
-        send_frame(&sink, "closed", 0, json_pack("{ss}", "reason", "error"));
+        sink_send_error(&sink, "backend_stream_error", failure);
+        sink_send_closed(&sink, "error");
+    } else if (attachment_is_revoked(attachment)) {
+        sink_send_closed(&sink, "revoked");
     } else {
         /* The process goes on, and the reader can come back to the next server. */
-        send_frame(&sink, "closed", 0, json_pack("{ss}", "reason", "backend_reconnecting"));
+        sink_send_closed(&sink, "backend_reconnecting");
     }
     return true;
+}
+
+bool process_events_follow(ApiCall *call, const SessionRecord *session, Attachment *attachment,
+                           Error **err)
+{
+    StreamOpening opening = { .status = 200 };
+
+    return space_last_event_id(call, &opening.last_event_id, err) &&
+           process_events_serve(call, session->id, attachment, opening, err);
 }

@@ -17,6 +17,7 @@ bool read_fork(const Fields *body, OperationRecord *out, int64_t *count, Error *
 
 /* command_request.c */
 bool read_command(const Fields *body, CommandRecord *out, Error **err);
+bool read_terminal(const Fields *body, CommandRecord *out, Error **err);
 
 /* map_request.c. An omitted map leaves *out as it was. */
 typedef enum { ENV_ANY_NAME, ENV_SHELL_NAMES } EnvNames;

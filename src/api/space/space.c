@@ -42,6 +42,12 @@ static const ApiRoute management[] = {
     ROUTE("POST", SANDBOX "/processes/{process_id}:signal", space_signal_process),
     ROUTE("POST", SANDBOX "/processes/{process_id}:{action}", api_unknown_action),
 
+    ROUTE("POST", SANDBOX "/process-sessions", space_create_process_session),
+    ROUTE("POST", SANDBOX "/terminal-sessions", space_create_terminal_session),
+    ROUTE("GET", SANDBOX "/sessions", space_list_sessions),
+    ROUTE("GET", SANDBOX "/sessions/{session_id}", space_get_session),
+    ROUTE("DELETE", SANDBOX "/sessions/{session_id}", space_revoke_session),
+
     ROUTE("GET", SANDBOX "/snapshots", space_list_snapshots),
     ROUTE("GET", SANDBOX "/snapshots/{snapshot_id}", space_get_snapshot),
     ROUTE("DELETE", SANDBOX "/snapshots/{snapshot_id}", space_delete_snapshot),
@@ -60,6 +66,7 @@ static const ApiRoute management[] = {
 
 static const ApiRoute data_plane[] = {
     { "GET", "/sessions/{session_id}/events", API_ATTACH, API_NESTED, space_session_events },
+    { "GET", "/sessions/{session_id}/attach", API_SESSION, API_NESTED, space_session_attach },
 };
 
 void space_add_routes(Api *api, Service *service)

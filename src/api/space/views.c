@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "api/space/session_views.h"
 #include "sandbox/isolation.h"
 #include "sandbox/snapshots.h"
 
@@ -191,18 +192,6 @@ json_t *operation_event_view(const json_t *row)
                      "created_at", json_timestamp(json_get_int(row, "created_at")));
 }
 
-static json_t *attach_view(const CommandRecord *record, const Token *token)
-{
-    if (!token)
-        return json_null();
-    return json_pack(
-        "{so so ss so s[sss]}", "url",
-        json_sprintf("/v1/sessions/" PROCESS_PREFIX "%s/attach", record->id.text), "events_url",
-        json_sprintf("/v1/sessions/" PROCESS_PREFIX "%s/events", record->id.text), "token",
-        token->text, "expires_at", json_timestamp(token->expires_at), "token_transport",
-        "first_frame", "sec_websocket_protocol", "authorization_header");
-}
-
 json_t *exit_cause_view(ExitCause cause)
 {
     return json_text(cause == CAUSE_NONE ? NULL : exit_cause_names[cause]);
@@ -211,16 +200,17 @@ json_t *exit_cause_view(ExitCause cause)
 json_t *command_view(const CommandRecord *record, const Token *token)
 {
     bool has_exited = record->state == COMMAND_CLOSED;
+    SessionRecord session = session_of_command(record);
     json_t *out = json_object();
 
-    set(out, "session_id", json_id(PROCESS_PREFIX, record->id));
+    set(out, "session_id", session_id_view(&session));
     set(out, "process_id", json_id(PROCESS_PREFIX, record->id));
     set(out, "sandbox_id", json_id(SANDBOX_PREFIX, record->sandbox_id));
-    set(out, "state", json_string(command_state_names[record->state]));
-    set(out, "attach", attach_view(record, token));
+    set(out, "state", json_string(session_state_names[session.state]));
+    set(out, "attach", attach_view(&session, record->is_revoked ? NULL : token));
     set(out, "created_at", json_timestamp(record->created_at));
     set(out, "updated_at", json_timestamp(record->updated_at));
-    set(out, "expires_at", json_timestamp(record->created_at + IDEMPOTENCY_LIFETIME));
+    set(out, "expires_at", json_timestamp(session.expires_at));
 
     set(out, "command", json_incref(record->argv));
     set(out, "cwd", json_text(record->cwd));
