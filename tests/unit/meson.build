@@ -8,6 +8,7 @@ unit_folders = [
   'volume',
   'launcher',
   'template',
+  'catalog',
   'runtime',
   'auth',
   'sandbox',

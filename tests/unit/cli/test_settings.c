@@ -72,6 +72,24 @@ static void defaults(void **state)
     assert_int_equal(settings.service.record_retention, 7 * DAY);
 }
 
+static void enabled_runtimes_are_a_list(void **state)
+{
+    (void)state;
+    write_config("enable-runtime = qemu\nenable-runtime = container\n");
+    AUTO_SETTINGS Settings by_file = accepted(COMMAND_SERVE, ARGS("--config", config));
+    AUTO_SETTINGS Settings by_flags =
+        accepted(COMMAND_SERVE, ARGS("--config", config, "--enable-runtime=Firecracker, qemu",
+                                     "--enable-runtime", "fc"));
+
+    assert_true(text_list_has(&by_file.enable_runtime, "container"));
+    assert_null(by_file.default_runtime);
+    assert_int_equal(by_flags.enable_runtime.count, 3);
+    assert_string_equal(by_flags.enable_runtime.items[0], "fc");
+    assert_false(text_list_has(&by_flags.enable_runtime, "container"));
+    assert_refused(COMMAND_SERVE, ARGS("--enable-runtime=,"), "empty");
+    assert_refused(COMMAND_SERVE, ARGS("--default-runtime=fc,qemu"), "is not one of");
+}
+
 static void flag_beats_variable_beats_file(void **state)
 {
     (void)state;
@@ -281,6 +299,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup(defaults, forget_variables),
+        cmocka_unit_test_setup(enabled_runtimes_are_a_list, forget_variables),
         cmocka_unit_test_setup(flag_beats_variable_beats_file, forget_variables),
         cmocka_unit_test_setup(a_file_reads_the_same_however_it_was_typed, forget_variables),
         cmocka_unit_test_setup(long_lines_are_whole_or_refused, forget_variables),

@@ -1,0 +1,1 @@
+unit_tests += [['kept', [catalog_dep]], ['release', [catalog_dep]]]
