@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "agent/files/worker.h"
 #include "agent/loop.h"
 #include "agent/port.h"
 #include "agent/transport.h"
@@ -15,6 +16,7 @@ enum { READ_SIZE = 4 * LINK_OUTPUT_MAX };
 typedef struct {
     Flow flow;
     Watch watch;
+    int worker; /* a pidfd, or -1 */
     bool is_followed;
     bool owes_opened;
     bool owes_failure;
@@ -47,18 +49,22 @@ static void on_ready(void *owner, uint32_t events)
 }
 
 /* A non-blocking descriptor, or a negative errno. */
-static int open_descriptor(const LinkMessage *open)
+static int open_descriptor(const LinkMessage *open, int *worker)
 {
     if (open->offset < LINK_CHANNEL_WINDOW_MIN || open->offset > LINK_WINDOW)
         return -EINVAL;
+    if (open->number == LINK_CHANNEL_FILES)
+        return worker_start(open, worker);
     return open->number == LINK_CHANNEL_PORT ? port_connect(open) : -ENOSYS;
 }
 
 static Channel *add(const LinkMessage *open)
 {
     Channel *channel = xcalloc(1, sizeof *channel);
-    int fd = open_descriptor(open);
+    int worker = -1;
+    int fd = open_descriptor(open, &worker);
 
+    channel->worker = worker;
     channel->flow = (Flow){ .channel = open->channel, .window = open->offset };
     channel->watch = (Watch){ .fd = MAX_OF(fd, -1), .ready = on_ready, .owner = channel };
     channel->failure = fd < 0 ? -fd : 0;
@@ -96,6 +102,7 @@ static void discard(Channel **place)
     if (!flow_at_end(&channel->flow))
         setsockopt(channel->watch.fd, SOL_SOCKET, SO_LINGER, &(struct linger){ 1, 0 },
                    sizeof(struct linger));
+    worker_end(&channel->worker);
     loop_close(&channel->watch);
     flow_free(&channel->flow);
     free(channel);

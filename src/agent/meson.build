@@ -1,5 +1,6 @@
 # The parts that do no I/O of their own, for unit tests.
-agent_logic_sources = files('account.c', 'command.c', 'hosts.c', 'output.c')
+subdir('files')
+agent_logic_sources = files('account.c', 'command.c', 'hosts.c', 'output.c') + files_logic_sources
 agent_logic_dep = declare_dependency(sources: agent_logic_sources, dependencies: link_dep)
 
 # It runs in the guest, where no shared library or sanitizer runtime can be counted on.
@@ -7,6 +8,7 @@ agent_program = executable(
   'berth-agent',
   agent_logic_sources,
   base_sources,
+  files_sources,
   link_sources,
   'account_files.c',
   'boot.c',

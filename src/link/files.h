@@ -20,10 +20,10 @@ enum {
 /* Each comment has the request's fields, then what the host sends, then the answer before its
  * FILE_END. */
 typedef enum {
-    FILE_STAT = 1, /* path; ; ENTRY */
-    FILE_LIST,     /* path, length (the depth); ; ENTRY... */
-    FILE_READ,     /* path, offset, length, FROM_END, ANY_SIZE; ; READY, DATA... */
-    FILE_WRITE,    /* ; (TARGET, DATA..., COMMIT)..., END; a READY for each that ANNOUNCEs */
+    FILE_STAT = 1,        /* path; ; ENTRY */
+    FILE_LIST,            /* path, length (the depth); ; ENTRY... */
+    FILE_READ,            /* path, offset, length, FROM_END, ANY_SIZE; ; READY, DATA... */
+    FILE_WRITE,           /* ; (TARGET, DATA..., COMMIT)..., END; a READY for each that ANNOUNCEs */
     FILE_MAKE_DIRECTORY,  /* path, PARENTS */
     FILE_REMOVE,          /* path, RECURSIVE */
     FILE_RENAME,          /* path, new_path */

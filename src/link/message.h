@@ -64,7 +64,7 @@ typedef enum {
 
 /* What a channel leads to. */
 typedef enum {
-    LINK_CHANNEL_PORT = 1, /* the TCP port in `process`, on the guest's loopback addresses */
+    LINK_CHANNEL_PORT = 1,  /* the TCP port in `process`, on the guest's loopback addresses */
     LINK_CHANNEL_FILES = 3, /* a worker of `user` for the request in `data`; see files.h */
 } LinkChannelKind;
 

@@ -1,0 +1,16 @@
+files_logic_sources = files('change_log.c', 'tar_read.c', 'tar_write.c')
+
+files_sources = files(
+  'draft.c',
+  'entries.c',
+  'job.c',
+  'pack.c',
+  'paths.c',
+  'read.c',
+  'tracker.c',
+  'unpack.c',
+  'watch.c',
+  'watcher.c',
+  'worker.c',
+  'write.c',
+)
