@@ -1,11 +1,12 @@
 """Shapes from the wire contract, and requests that several test files make."""
 
+import os
 import re
 import uuid
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from harness import Client, Json
+from harness import Client, Json, Sandbox, can
 
 UUID_V7 = r"[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}"
 SEED = {"template": "seed:latest"}
@@ -64,6 +65,23 @@ def attempt_create(api: Client, body: Json) -> Json:
 
 def host_memory_mib() -> int:
     return int(Path("/proc/meminfo").read_text().split()[1]) >> 10
+
+
+def assert_has_memory(sandbox: Sandbox, mib: int) -> None:
+    if can("own_kernel"):
+        # The guest's kernel keeps a share for itself.
+        assert (
+            mib * 0.75 < int(sandbox.output("grep MemTotal /proc/meminfo").split()[1]) >> 10 <= mib
+        )
+    else:
+        # /proc/meminfo is the host's. The limit has room for the agent too.
+        limit = sandbox.api.get(f"{sandbox.path}/stats").expect(200)["memory_max"]
+        assert mib <= limit >> 20 <= mib + 64
+
+
+def processors_seen(vcpus: int) -> int:
+    """What `nproc` says. Only a guest with its own kernel can have more than the host."""
+    return vcpus if can("own_kernel") else min(vcpus, len(os.sched_getaffinity(0)))
 
 
 def until_file(path: str) -> str:

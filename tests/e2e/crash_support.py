@@ -24,7 +24,7 @@ read secret < /proc/sys/kernel/random/uuid; count=0; exec 3<> ask 4<> reply; ech
 while read _ <&3; do count=$((count + 1)); echo $count; echo $secret $count >&4; done
 """
 # Past the guest's cache, which would hide a wrong disk.
-READ_MARK = "cd; dd if=mark iflag=direct status=none"
+READ_MARK = "cd; dd if=mark bs=4096 iflag=direct status=none"
 _PROBE = f"""
 {READ_MARK}; echo > ask; read secret count < reply; echo $secret $count
 echo $count | dd of=mark conv=fsync status=none; while read run; do echo $run; done < runs

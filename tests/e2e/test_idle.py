@@ -4,7 +4,7 @@ import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from contract import FOREVER, SEED, is_about, moment
+from contract import FOREVER, SEED, assert_has_memory, is_about, moment, processors_seen
 from lifecycle_support import (
     SUSPENDED,
     Keeper,
@@ -296,7 +296,7 @@ def test_patch_of_resources(api, sandbox):
         for action in actions:
             sandbox.action(action)
         assert (cores(), sandbox.get()["effective_resources"]["vcpu"]) == (1, 1)
-    assert sandbox.output(["nproc"]) == "2"
+    assert sandbox.output(["nproc"]) == str(processors_seen(2))
 
     refused = patch(sandbox, resources={"memory_mib": 256}, metadata={"half": "done"})
     assert "stopped" in failure(refused, "failed_precondition")["message"]
@@ -308,6 +308,5 @@ def test_patch_of_resources(api, sandbox):
     sandbox.action("stop")
     patch(sandbox, resources={"memory_mib": 256})
     sandbox.action("start")
-    kept, cpus, _, kib, _ = sandbox.output("cat file; nproc; grep MemTotal /proc/meminfo").split()
-    assert (kept, cpus) == ("kept", "1")
-    assert 128 < int(kib) / 1024 <= 256
+    assert sandbox.output("cat file; nproc").split() == ["kept", "1"]
+    assert_has_memory(sandbox, 256)

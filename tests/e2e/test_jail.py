@@ -8,6 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from contract import FOREVER
 
 from harness import host, runtime
 
@@ -24,6 +25,7 @@ def sandboxes(poolless_server):
     with poolless_server.create() as first, poolless_server.create() as second:
         for sandbox in (first, second):
             sandbox.output("echo written >file; sync")
+            sandbox.start(FOREVER)[1].close()
         yield first, second
 
 
@@ -115,7 +117,10 @@ def test_each_vmm_thread_is_unprivileged_and_filtered(vmms):
 
 @pytest.mark.parametrize("kind", NAMESPACES)
 def test_each_machine_has_namespaces_of_its_own(poolless_server, vmms, kind):
-    assert len({os.readlink(f"/proc/{pid}/ns/{kind}") for pid in (poolless_server.pid, *vmms)}) == 3
+    # What runs a command is its VMM or, on the host's kernel, a child of the agent.
+    runners = [pid for leader in vmms for pid in host.children(leader) or [leader]]
+    held = {os.readlink(f"/proc/{pid}/ns/{kind}") for pid in (poolless_server.pid, *runners)}
+    assert len(held) == 3
 
 
 @pytest.mark.needs("own_kernel")

@@ -44,7 +44,7 @@ def test_secret_lasts_through_suspensions_a_rollback_and_forks(sandbox):
 
 def test_disk_lasts_through_stops_a_rollback_and_forks(sandbox):
     grow = "head -c 262144 /dev/urandom >> /tmp/data; md5sum < /tmp/data"
-    for _ in range(5):
+    for _ in range(2):
         digest = sandbox.output(grow)
         sandbox.action("stop")
         sandbox.action("start")

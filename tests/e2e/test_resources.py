@@ -3,16 +3,24 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from contract import FOREVER, SEED, SMALL, attempt_create, host_memory_mib
+from contract import (
+    FOREVER,
+    SEED,
+    SMALL,
+    assert_has_memory,
+    attempt_create,
+    host_memory_mib,
+    processors_seen,
+)
 from lifecycle_support import sleep_action
 
 from harness import host, wait_until
 
 
 def measured(sandbox):
-    script = "nproc; grep MemTotal /proc/meminfo; stat -f -c '%b %S' /"
-    vcpus, _, memory_kib, _, blocks, block_size = sandbox.output(script).split()
-    return int(vcpus), int(memory_kib) >> 10, int(blocks) * int(block_size) >> 20
+    script = "nproc; stat -f -c '%b %S' /"
+    vcpus, blocks, block_size = sandbox.output(script).split()
+    return int(vcpus), int(blocks) * int(block_size) >> 20
 
 
 def assert_no_capacity(operation):
@@ -34,14 +42,14 @@ def assert_no_capacity(operation):
 def test_guest_has_the_effective_resources(server, requested, effective):
     with server.create(resources=requested) as sandbox:
         shown = sandbox.get()
-        vcpus, memory_mib, disk_mib = measured(sandbox)
+        vcpus, disk_mib = measured(sandbox)
+        assert_has_memory(sandbox, effective[1])
 
     keys = ("vcpu", "memory_mib", "disk_mib")
     assert shown["resources"] == {key: requested.get(key) for key in keys}
     assert shown["effective_resources"] == dict(zip(keys, effective, strict=True))
-    assert vcpus == effective[0]
-    # The guest's kernel and its file system keep a share for themselves.
-    assert effective[1] * 0.75 < memory_mib <= effective[1]
+    assert vcpus == processors_seen(effective[0])
+    # The file system keeps a share for itself.
     assert effective[2] * 0.6 < disk_mib <= effective[2]
 
 

@@ -106,6 +106,7 @@ def test_checkpoint_right_behind_a_create_waits_for_the_guest(poolless_server):
         assert sandbox.output(["echo", "whole"]) == "whole"
 
 
+@pytest.mark.runtime_independent
 def test_a_sandbox_has_at_most_1000_snapshots(server, api):
     with server.create(resources={"disk_mib": 16}) as sandbox:
         sandbox.action("stop")
@@ -243,7 +244,8 @@ def test_create_from_a_snapshot_cannot_change_its_machine(api, sandbox):
     saved = checkpoint(sandbox)
     both = {"snapshot": saved, "template": "seed:latest"}
     api.post("/v1/sandboxes", both, key=True).error(400, "invalid_request")
-    for name, size in {"vcpu": 1, "memory_mib": 512, "disk_mib": 100}.items():
+    of_memory = {"vcpu": 1, "memory_mib": 512} if can("saved_memory") else {}
+    for name, size in {**of_memory, "disk_mib": 100}.items():
         body = {"snapshot": saved, "resources": {name: size}}
         assert f"resources.{name}" in failed_create(api, body, "failed_precondition")["message"]
 

@@ -156,6 +156,7 @@ def test_reader_that_stops_holds_up_neither_process_nor_others(sandbox):
     assert_same_bytes(stalled.finish().check().stdout, wanted)
 
 
+@pytest.mark.runtime_independent
 def test_a_sandbox_has_at_most_1024_streams(sandbox):
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
@@ -174,6 +175,7 @@ def test_a_sandbox_has_at_most_1024_streams(sandbox):
         wait_until(attach, "the server to notice that a reader has gone")
 
 
+@pytest.mark.runtime_independent
 def test_quiet_stream_is_kept_alive(sandbox):
     command = sandbox.command(FOREVER)
     headers = {"Authorization": f"Bearer {command.token}"}
