@@ -116,11 +116,27 @@ int launcher_start_container(Launcher *launcher, Id jail, const ContainerSpec *s
     return ask_for_process(launcher, &request, fds, err);
 }
 
-bool launcher_open_freezer(Launcher *launcher, Id jail, int fds[FREEZER_FD_COUNT], Error **err)
+bool launcher_open_controls(Launcher *launcher, Id jail, int fds[CONTROL_FD_COUNT], Error **err)
 {
-    LaunchRequest request = { .type = LAUNCH_OPEN_FREEZER, .jail = jail };
+    LaunchRequest request = { .type = LAUNCH_OPEN_CONTROLS, .jail = jail };
     LaunchReply reply;
-    return ask(launcher, &request, NULL, &reply, fds, FREEZER_FD_COUNT, err);
+    return ask(launcher, &request, NULL, &reply, fds, CONTROL_FD_COUNT, err);
+}
+
+bool launcher_settle_disk(Launcher *launcher, Id jail, int disk, Error **err)
+{
+    LaunchRequest request = { .type = LAUNCH_SETTLE_DISK, .jail = jail };
+    LaunchReply reply;
+    AUTO_CLOSE int outcome = -1;
+    AUTO_BUFFER Buffer text = { 0 };
+
+    if (!ask(launcher, &request, &(FdList){ { disk }, 1 }, &reply, &outcome, 1, err))
+        return false;
+    if (!fd_wait(outcome, POLLHUP, deadline_in(END_TIME)))
+        return error_set(err, ERR_UNAVAILABLE, "the disk was not written out in time");
+    return fd_read_rest(outcome, 4 * KIB, &text, err) &&
+           (text_equal(buffer_text(&text), LAUNCH_SETTLED) ||
+            error_set(err, ERR_UNAVAILABLE, "settle the disk: %s", buffer_text(&text)));
 }
 
 int launcher_find(Launcher *launcher, Id jail, Error **err)

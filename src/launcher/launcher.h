@@ -56,8 +56,8 @@ enum {
     CONTAINER_GIVEN_COUNT,
 };
 
-/* A container's cgroup.freeze and cgroup.events. */
-enum { FREEZER_FD_SWITCH, FREEZER_FD_EVENTS, FREEZER_FD_COUNT };
+/* A container's cgroup.freeze, cgroup.events and memory.stat. */
+enum { CONTROL_FD_FREEZE, CONTROL_FD_EVENTS, CONTROL_FD_MEMORY, CONTROL_FD_COUNT };
 
 enum { PROC_FD_MEM, PROC_FD_PAGEMAP, PROC_FD_MAPS, PROC_FD_SMAPS, PROC_FD_COUNT };
 
@@ -100,7 +100,9 @@ int launcher_start_vm(Launcher *launcher, Id jail, const VmSpec *spec, const FdL
                       Error **err);
 int launcher_start_container(Launcher *launcher, Id jail, const ContainerSpec *spec,
                              const FdList *fds, Error **err);
-bool launcher_open_freezer(Launcher *launcher, Id jail, int fds[FREEZER_FD_COUNT], Error **err);
+bool launcher_open_controls(Launcher *launcher, Id jail, int fds[CONTROL_FD_COUNT], Error **err);
+/* Has a frozen container's `disk` hold all that was written, and stay as it is until the thaw. */
+bool launcher_settle_disk(Launcher *launcher, Id jail, int disk, Error **err);
 /* A pidfd, or -1 with ERR_NOT_FOUND when nothing runs in that jail. */
 int launcher_find(Launcher *launcher, Id jail, Error **err);
 /* Kills the jail's processes, waits for them and for a container's disk to be unmounted, and

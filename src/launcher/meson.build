@@ -9,6 +9,7 @@ launcher_dep = declare_dependency(
     'cgroup_tree.c',
     'cgroup_usage.c',
     'container/container.c',
+    'container/disk.c',
     'container/filter.c',
     'container/kernel_trees.c',
     'container/mounts.c',

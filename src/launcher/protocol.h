@@ -6,7 +6,8 @@
 typedef enum {
     LAUNCH_START_VM,
     LAUNCH_START_CONTAINER,
-    LAUNCH_OPEN_FREEZER,
+    LAUNCH_OPEN_CONTROLS,
+    LAUNCH_SETTLE_DISK,
     LAUNCH_FIND,
     LAUNCH_KILL,
     LAUNCH_REMOVE,
@@ -19,6 +20,8 @@ typedef enum {
     LAUNCH_BALANCE_VOLUME,
     LAUNCH_TYPE_COUNT,
 } LaunchType;
+
+#define LAUNCH_SETTLED "settled"
 
 typedef struct {
     uint32_t type;

@@ -117,13 +117,29 @@ static bool start_container(Root *root, Exchange *exchange, Error **err)
                                                &request->container, &exchange->received, err));
 }
 
-static bool open_freezer(Root *root, Exchange *exchange, Error **err)
+static bool open_controls(Root *root, Exchange *exchange, Error **err)
 {
     AUTO_CGROUP Cgroup cgroup = { 0 };
+    if (!cgroup_record_read(root->jails_dir, exchange->request.jail, &cgroup, err))
+        return false;
 
-    return cgroup_record_read(root->jails_dir, exchange->request.jail, &cgroup, err) &&
-           give(exchange, cgroup_open_in_tree(&cgroup, "cgroup.freeze", O_WRONLY, err)) &&
-           give(exchange, cgroup_open_in_tree(&cgroup, "cgroup.events", O_RDONLY, err));
+    AUTO_FREE char *memory = xasprintf("%s/memory.stat", cgroup.path[CGROUP_MEMORY]);
+    return give(exchange, cgroup_open_in_tree(&cgroup, "cgroup.freeze", O_WRONLY, err)) &&
+           give(exchange, cgroup_open_in_tree(&cgroup, "cgroup.events", O_RDONLY, err)) &&
+           give(exchange, file_open(AT_FDCWD, memory, O_RDONLY, err));
+}
+
+/* Also where containers are not allowed, for those that an earlier launcher started. */
+static bool settle_disk(Root *root, Exchange *exchange, Error **err)
+{
+    AUTO_CGROUP Cgroup cgroup = { 0 };
+    Id jail = exchange->request.jail;
+
+    if (!cgroup_record_read(root->jails_dir, jail, &cgroup, err))
+        return false;
+    if (!cgroup.tree || exchange->received.count != 1)
+        return error_set(err, ERR_INTERNAL, "the launcher settles only a container's disk");
+    return give(exchange, container_disk_settle(exchange->received.fds[0], err));
 }
 
 static int open_process(Root *root, Id jail, pid_t *pid, Error **err)
@@ -294,7 +310,8 @@ static const struct {
 } handlers[LAUNCH_TYPE_COUNT] = {
     [LAUNCH_START_VM] = { start_vm, true },
     [LAUNCH_START_CONTAINER] = { start_container, true },
-    [LAUNCH_OPEN_FREEZER] = { open_freezer, true },
+    [LAUNCH_OPEN_CONTROLS] = { open_controls, true },
+    [LAUNCH_SETTLE_DISK] = { settle_disk, true },
     [LAUNCH_FIND] = { find, true },
     [LAUNCH_KILL] = { kill_jail, true },
     [LAUNCH_REMOVE] = { remove_jail, true },

@@ -12,9 +12,16 @@
 #define LINK_SOCKET "link"
 /* A process that takes longer is inside the kernel, and stops before it runs its own code again. */
 #define FREEZE_PATIENCE (2 * SECOND)
+/* A writer goes on between two looks, so it is held with a multiple of its last step to spare. */
+#define MARGIN_MAX (56 * MIB)
+#define MARGIN_STEPS 16
+#define AMPLE_ROOM GIB
 
 typedef struct {
-    int freezer[FREEZER_FD_COUNT];
+    int fds[CONTROL_FD_COUNT];
+    bool is_held;      /* frozen for lack of room */
+    int64_t allocated; /* by the disk, at the last look */
+    int64_t margin;
 } Control;
 
 static bool container_launch(Machine *machine, const Template *template, int memory_file,
@@ -39,9 +46,9 @@ static bool container_connect(Machine *machine, Error **err)
 {
     AUTO_FREE Control *control = xcalloc(1, sizeof *control);
 
-    if (!launcher_open_freezer(machine->runtime->config.launcher, machine->id, control->freezer,
-                               err))
+    if (!launcher_open_controls(machine->runtime->config.launcher, machine->id, control->fds, err))
         return false;
+    control->allocated = sparse_allocated(machine->disk);
     machine->control = TAKE(control);
     return true;
 }
@@ -50,8 +57,8 @@ static void container_disconnect(Machine *machine)
 {
     AUTO_FREE Control *control = TAKE(machine->control);
 
-    for (size_t i = 0; control && i < FREEZER_FD_COUNT; i++)
-        close(control->freezer[i]);
+    for (size_t i = 0; control && i < CONTROL_FD_COUNT; i++)
+        close(control->fds[i]);
 }
 
 static int container_dial(const Machine *machine, Error **err)
@@ -63,8 +70,51 @@ static bool is_frozen(const Control *control)
 {
     char events[128] = { 0 };
 
-    return pread(control->freezer[FREEZER_FD_EVENTS], events, sizeof events - 1, 0) > 0 &&
+    return pread(control->fds[CONTROL_FD_EVENTS], events, sizeof events - 1, 0) > 0 &&
            strstr(events, "frozen 1");
+}
+
+static bool set_frozen(const Control *control, bool frozen, Error **err)
+{
+    return pwrite(control->fds[CONTROL_FD_FREEZE], frozen ? "1" : "0", 1, 0) == 1 ||
+           error_errno(err, "%s the container", frozen ? "freeze" : "thaw");
+}
+
+/* What it has written and the disk file does not hold yet. The names are those of v2, then v1. */
+static int64_t pending_bytes(const Control *control)
+{
+    static const char *const keys[] = { "\nfile_dirty ", "\nfile_writeback ", "\ntotal_dirty ",
+                                        "\ntotal_writeback " };
+    char text[4096] = { 0 };
+    int64_t sum = 0;
+
+    if (pread(control->fds[CONTROL_FD_MEMORY], text, sizeof text - 1, 0) < 0)
+        return 0;
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        const char *line = strstr(text, keys[i]);
+        sum += line ? strtoll(line + strlen(keys[i]), NULL, 10) : 0;
+    }
+    return sum;
+}
+
+/* A loop device cannot wait for room: its writes fail. So a container that writes is stopped while
+ * what it has written still fits. A fast one can outrun this. */
+static bool lacks_room(Machine *machine)
+{
+    Control *control = machine->control;
+    int64_t room = disk_volume_room(machine->runtime);
+
+    machine->wanted_room = 0;
+    if (room >= AMPLE_ROOM)
+        return false;
+    int64_t pending = pending_bytes(control);
+    int64_t allocated = sparse_allocated(machine->disk);
+    int64_t step = pending + MAX_OF(allocated - control->allocated, 0);
+    control->allocated = allocated;
+    if (!control->is_held)
+        control->margin = MIN_OF(MARGIN_STEPS * step, MARGIN_MAX);
+    machine->wanted_room = pending + control->margin;
+    return machine->wanted_room && room < DISK_LEAST_ROOM + machine->wanted_room;
 }
 
 static bool container_freeze(Machine *machine, Error **err)
@@ -72,29 +122,37 @@ static bool container_freeze(Machine *machine, Error **err)
     const Control *control = machine->control;
     int64_t deadline = deadline_in(FREEZE_PATIENCE);
 
-    if (pwrite(control->freezer[FREEZER_FD_SWITCH], "1", 1, 0) < 0)
-        return error_errno(err, "freeze the container");
+    if (!set_frozen(control, true, err))
+        return false;
     /* The kernel holds back a notice that follows another closely. */
     while (!is_frozen(control) && clock_monotonic() < deadline)
-        fd_wait(control->freezer[FREEZER_FD_EVENTS], POLLPRI, deadline_in(MILLISECOND));
+        fd_wait(control->fds[CONTROL_FD_EVENTS], POLLPRI, deadline_in(MILLISECOND));
     return !machine_has_exited(machine) ||
            error_set(err, ERR_UNAVAILABLE, "the machine has exited");
 }
 
 static bool container_thaw(Machine *machine, Error **err)
 {
-    const Control *control = machine->control;
+    Control *control = machine->control;
 
     if (machine_has_exited(machine))
         return error_set(err, ERR_UNAVAILABLE, "the machine has exited");
-    return pwrite(control->freezer[FREEZER_FD_SWITCH], "0", 1, 0) == 1 ||
-           error_errno(err, "thaw the container");
+    control->is_held = lacks_room(machine);
+    return set_frozen(control, control->is_held, err);
 }
 
 static bool container_waits_for_space(Machine *machine)
 {
-    (void)machine;
-    return false;
+    Control *control = machine->control;
+
+    if (!machine->frozen && lacks_room(machine) && !control->is_held)
+        control->is_held = set_frozen(control, true, NULL);
+    return control->is_held;
+}
+
+static bool container_settle_disk(Machine *machine, Error **err)
+{
+    return launcher_settle_disk(machine->runtime->config.launcher, machine->id, machine->disk, err);
 }
 
 /* The agent writes to the machine's log. */
@@ -141,5 +199,6 @@ const RuntimeOps container_ops = {
     .freeze = container_freeze,
     .thaw = container_thaw,
     .waits_for_space = container_waits_for_space,
+    .settle_disk = container_settle_disk,
     .read_console = container_read_console,
 };

@@ -67,9 +67,14 @@ bool disk_volume_has_room(const Runtime *runtime)
 
 bool disk_volume_make_room(const Runtime *runtime, Error **err)
 {
-    if (!disk_volume_has_room(runtime))
+    return disk_volume_make_extra_room(runtime, 0, err);
+}
+
+bool disk_volume_make_extra_room(const Runtime *runtime, int64_t extra, Error **err)
+{
+    if (disk_volume_room(runtime) < DISK_LEAST_ROOM + extra)
         launcher_balance_volume(runtime->config.launcher, NULL);
-    if (disk_volume_has_room(runtime))
+    if (disk_volume_room(runtime) >= DISK_LEAST_ROOM + extra)
         return true;
     error_fill(err, ERR_CAPACITY, "the host's disk is full, so the guest cannot write");
     return error_detail(err, "reason", "node_disk_capacity");

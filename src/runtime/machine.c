@@ -146,7 +146,8 @@ bool machine_open_memory(Machine *machine, FdList *proc, GuestMemory *out, Error
 static bool keep_going(Machine *machine, int64_t waited, Error **err)
 {
     if (machine->ops->waits_for_space(machine))
-        return disk_volume_make_room(machine->runtime, err) && machine_thaw(machine, err);
+        return disk_volume_make_extra_room(machine->runtime, machine->wanted_room, err) &&
+               machine_thaw(machine, err);
     disk_pace_apply(machine, NULL);
     return !machine->disk_rate.is_stalled || waited < STALLED_CALL_TIME ||
            disk_volume_make_room(machine->runtime, err);
@@ -315,7 +316,7 @@ bool machine_flush(Machine *machine, bool before_memory_snapshot, int64_t deadli
 static bool can_go_on(Machine *machine)
 {
     return machine->ops->waits_for_space(machine) && !machine->frozen &&
-           disk_volume_has_room(machine->runtime);
+           disk_volume_room(machine->runtime) >= DISK_LEAST_ROOM + machine->wanted_room;
 }
 
 bool machine_wants_tending(Machine *machine)
@@ -357,7 +358,10 @@ bool machine_explain(Machine *machine, Error **err)
     if (!err || !*err)
         return false;
     if (machine->log >= 0 && pread(machine->log, log, LOG_BYTES, 0) > 0)
-        quote_tail(*err, "the VMM said", log);
+        quote_tail(*err,
+                   machine->hardware.runtime == ENGINE_CONTAINER ? "the container said"
+                                                                 : "the VMM said",
+                   log);
     machine->ops->read_console(machine, &console);
     quote_tail(*err, "the guest's console said", buffer_text(&console));
     if (launcher_usage(machine->runtime->config.launcher, machine->id, &usage, NULL) &&

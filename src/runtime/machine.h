@@ -42,7 +42,8 @@ struct Machine {
     void *control; /* the ops' own */
     GuestLink *link;
     bool frozen;
-    bool has_disk_rate; /* whether the VMM is known to keep to `disk_rate` */
+    int64_t wanted_room; /* on the volume, beyond the least, before a held guest can go on */
+    bool has_disk_rate;  /* whether the VMM is known to keep to `disk_rate` */
     DiskRate disk_rate;
     char hostname[64]; /* the last one that machine_renew gave */
 };

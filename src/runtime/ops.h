@@ -46,6 +46,8 @@ typedef struct {
     bool (*waits_for_space)(Machine *machine);
     /* Appends the guest's last console output, if it can. The VMM may have exited. */
     void (*read_console)(Machine *machine, Buffer *out);
+    /* Where `freeze` leaves writes in the host's kernel, gets them into the file; or NULL. */
+    bool (*settle_disk)(Machine *machine, Error **err);
     /* Only with CAN_DISK_RATE_LIMIT. */
     bool (*limit_disk)(Machine *machine, DiskRate rate, Error **err);
 

@@ -114,7 +114,8 @@ bool snapshot_capture(Machine *machine, Id id, bool with_memory, Snapshot *out, 
     out->has_memory = with_memory;
     out->hardware = machine->hardware;
     members_own(hardware_members, &out->hardware);
-    return begin(machine->runtime, id, machine->disk, out, err) &&
+    return (!machine->ops->settle_disk || machine->ops->settle_disk(machine, err)) &&
+           begin(machine->runtime, id, machine->disk, out, err) &&
            (!with_memory || save_memory(machine, out, err));
 }
 

@@ -120,6 +120,21 @@ static bool start_network(int proc, uid_t first_id, Error **err)
     return file_put(proc, "sys/net/ipv4/ping_group_range", groups, err);
 }
 
+/* System V objects outlive their processes, so no killing would free the memory that they hold. */
+static bool limit_ipc(int proc, uint32_t memory_mib, Error **err)
+{
+    AUTO_FREE char *pages = xasprintf("%lld", memory_mib * MIB / 4 / getpagesize());
+    uid_t owner = geteuid();
+
+    /* On older kernels these files belong to the host's root. */
+    if (faccessat(proc, "sys/kernel/shmall", W_OK, AT_EACCESS) < 0 && seteuid(0) < 0)
+        return error_errno(err, "limit System V IPC");
+    return file_put(proc, "sys/kernel/shmall", pages, err) &&
+           file_put(proc, "sys/kernel/msgmni", "64", err) &&
+           file_put(proc, "sys/kernel/sem", "32000 32000 500 1024", err) &&
+           (seteuid(owner) == 0 || error_errno(err, "become uid %u", owner));
+}
+
 /* The agent gets a child of each cgroup that holds a limit, and so cannot change the limit. */
 static bool delegate_cgroups(const Cgroup *cgroup, uid_t owner, int *passed, Error **err)
 {
@@ -181,7 +196,8 @@ static bool enter(const void *argument, Error **err)
     root.disk_device = disk_device;
     root.proc = mount_new("proc", "proc", NULL, MOUNT_INERT, err);
     root.user_namespace = root.proc < 0 ? -1 : users_make_namespaces(root.proc, root.first_id, err);
-    if (root.user_namespace < 0 || !start_network(root.proc, root.first_id, err))
+    if (root.user_namespace < 0 || !start_network(root.proc, root.first_id, err) ||
+        !limit_ipc(root.proc, plan->spec->memory_mib, err))
         return false;
     passed[CONTAINER_FD_IDENTITY] = root_build(&root, err);
     choose_cpus(plan->spec->vcpus, root.first_id >> 16);
@@ -232,12 +248,4 @@ int container_jail_start(ContainerHost *host, int jails_dir, Id jail, const Cont
         return -1;
     AUTO_FREE char *leaf = xasprintf("%s/" CGROUP_AGENT_LEAF, cgroup.tree);
     return jail_fork(leaf, fds->fds[CONTAINER_GIVEN_LOG], enter, &plan, err);
-}
-
-bool container_disk_is_busy(int state_dir, Id jail)
-{
-    AUTO_FREE char *path = xasprintf("disks/%s", jail.text);
-    AUTO_CLOSE int disk = file_open(state_dir, path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK, NULL);
-
-    return disk >= 0 && flock(disk, LOCK_SH | LOCK_NB) < 0 && errno == EWOULDBLOCK;
 }

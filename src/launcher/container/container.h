@@ -17,6 +17,9 @@ int container_jail_start(ContainerHost *host, int jails_dir, Id jail, const Cont
                          const FdList *fds, Error **err);
 /* Whether the kernel has yet to let go of the disk of a container that has no process left. */
 bool container_disk_is_busy(int state_dir, Id jail);
+/* Starts a process that writes out a frozen container's file system. Gives a pipe, or -1, that
+ * ends after LAUNCH_SETTLED or the cause of a failure. */
+int container_disk_settle(int disk, Error **err);
 
 static inline int64_t container_cpu_percent(uint32_t vcpus)
 {

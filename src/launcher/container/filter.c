@@ -27,8 +27,8 @@ static const char allowed[] =
     "umask unlink unlinkat utime utimensat utimes write writev "
     /* Waiting */
     "epoll_create epoll_create1 epoll_ctl epoll_pwait epoll_pwait2 epoll_wait eventfd eventfd2 "
-    "futex futex_waitv inotify_add_watch inotify_init inotify_init1 inotify_rm_watch io_cancel "
-    "io_destroy io_getevents io_pgetevents io_setup io_submit pause poll ppoll pselect6 select "
+    "futex futex_waitv inotify_add_watch inotify_init inotify_init1 inotify_rm_watch "
+    "pause poll ppoll pselect6 select "
     /* Memory */
     "brk get_mempolicy madvise membarrier memfd_create mincore mlock mlock2 mlockall mmap mprotect "
     "mremap msync munlock munlockall munmap pkey_alloc pkey_free pkey_mprotect "

@@ -6,6 +6,10 @@
 
 #include "launcher/container/container.h"
 
+/* A failed write ends all writing, which keeps the disk as it was at its last commit. */
+#define CONTAINER_DISK_OPTIONS                                                                     \
+    "discard,noinit_itable,no_prefetch_block_bitmaps,errors=remount-ro,data_err=abort"
+
 /* templates.c: each image is mounted once, out of sight, so that containers share its cache. */
 
 enum { TEMPLATES_KEPT = 16 };

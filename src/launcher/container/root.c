@@ -9,9 +9,6 @@
 #include "launcher/container/parts.h"
 #include "launcher/jail_steps.h"
 
-/* A failed write ends all writing, which keeps the disk as it was at its last commit. */
-#define DISK_OPTIONS                                                                               \
-    "discard,noinit_itable,no_prefetch_block_bitmaps,errors=remount-ro,data_err=abort"
 #define IDENTITY "identity"
 
 static bool attach_layer(const RootPlan *plan, int mount, const char *path, Error **err)
@@ -34,7 +31,7 @@ static int mount_layers(const RootPlan *plan, Error **err)
     if (!attach_layer(plan, template, OVERLAY_TEMPLATE, err))
         return -1;
 
-    int disk = mount_new("ext4", plan->disk_device, DISK_OPTIONS, both, err);
+    int disk = mount_new("ext4", plan->disk_device, CONTAINER_DISK_OPTIONS, both, err);
     struct mount_attr no_links = { .attr_set = MOUNT_ATTR_NOSYMFOLLOW };
     if (!attach_layer(plan, disk, OVERLAY_DISK, err))
         return -1;
