@@ -71,7 +71,7 @@ def collect(checkout: Path, arguments: list[str]) -> list[str]:
     keep_clean = 'mount -o bind,ro "$0" "$0" && exec "$@"'
     with tempfile.NamedTemporaryFile("r") as records:
         images.run(
-            *("unshare", "--mount", "sh", "-c", keep_clean, REPOSITORY / ".venv"),
+            *("unshare", "--mount", "sh", "-c", keep_clean, sys.prefix),
             *("env", "PYTHONPATH=tests", f"KVM_RECORDS={records.name}", sys.executable),
             *(["-B"] if checkout == REPOSITORY else []),
             *(*PYTEST, "--collect-only", "-qq", *arguments),
@@ -139,7 +139,7 @@ def open_host(options: argparse.Namespace, runtime: str, scratch: Path) -> hosts
 def main() -> int:
     options = parse_arguments()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    images.STORE.mkdir(exist_ok=True)
+    images.open_store()
     is_good, finished = True, []
     for runtime in options.runtimes:
         ledger = ledger_for(runtime, options.firecracker)

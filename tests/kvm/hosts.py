@@ -134,8 +134,9 @@ Host = DirectHost | NestedHost
 
 def relay(command: Sequence[str], env: Mapping[str, str]) -> int:
     """Runs a command and prints its output by whole lines, since several may run at once."""
+    bound = ["setpriv", "--pdeathsig=INT", *command]
     with subprocess.Popen(
-        command, env=env, cwd=REPOSITORY, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE
+        bound, env=env, cwd=REPOSITORY, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE
     ) as child:
         children.append(child)
         assert child.stdout

@@ -1,5 +1,6 @@
 """The nested host's kernel and disks. Each is built once, and named after what went into it."""
 
+import contextlib
 import fcntl
 import hashlib
 import lzma
@@ -24,7 +25,7 @@ VENV = Path("/opt/venv")  # in the nested host
 # What `berth init` builds. The rest of the cache describes this host, or is its user's choice.
 CACHE_PARTS = ("images", "kernels", "templates")
 MODULES = ("virtio_blk", "xfs", "kvm-amd", "tun", "loop", "erofs", "overlay", "veth")
-UNUSED_SECONDS = 24 * 3600
+UNUSED_SECONDS = 7 * 24 * 3600
 
 
 def run(*command: str | Path, cwd: Path | None = None, stdin: str = "") -> None:
@@ -51,6 +52,15 @@ def make_ext4(tree: Path, image: Path) -> None:
     used_mib = int(packages.output_of("du", "-sm", tree).split()[0])
     size = f"{used_mib * 5 // 4 + 2048}M"
     run("mkfs.ext4", "-q", "-O", "^has_journal,^metadata_csum", "-d", tree, image, size)
+
+
+def open_store() -> None:
+    """Drops images that have long gone unused, and what killed runs have left."""
+    STORE.mkdir(exist_ok=True)
+    for path in STORE.glob("*-*"):
+        with contextlib.suppress(FileNotFoundError):  # another run has just removed it
+            if path.stat().st_mtime < time.time() - UNUSED_SECONDS:
+                run("rm", "-rf", "--one-file-system", path)
 
 
 def kernel() -> Path:
@@ -80,19 +90,15 @@ def cache_disk() -> Path:
 
 def _stored(kind: str, inputs: object, build: Callable[[Path, Path], None]) -> Path:
     path = STORE / f"{kind}-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]}"
-    STORE.mkdir(exist_ok=True)
     with (STORE / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not path.exists():
             print(f"==> Building the nested host's {kind} in {STORE}", file=sys.stderr)
-            with tempfile.TemporaryDirectory(dir=STORE) as scratch:
+            with tempfile.TemporaryDirectory(prefix="build-", dir=STORE) as scratch:
                 Path(scratch, "tree").mkdir()
                 build(Path(scratch, "tree"), Path(scratch, "result"))
                 Path(scratch, "result").rename(path)
         os.utime(path)
-        for other in STORE.glob(f"{kind}-*"):
-            if other.stat().st_mtime < time.time() - UNUSED_SECONDS:
-                run("rm", "-r", other)
     return path
 
 
@@ -131,7 +137,7 @@ def _build_kernel(scratch: Path, result: Path) -> None:
 def _fill_root(root: Path, files: list[str]) -> None:
     copy = 'tar -c --no-recursion --null -T - | tar -xp -C "$0"'
     run("bash", "-o", "pipefail", "-c", copy, root, stdin="\0".join(files))
-    shutil.copytree(REPOSITORY / ".venv", root / VENV.relative_to("/"), symlinks=True)
+    shutil.copytree(sys.prefix, root / VENV.relative_to("/"), symlinks=True)
     # This host's own accounts stay here.
     for name in ("passwd", "group"):
         shutil.copy(f"/usr/share/base-passwd/{name}.master", root / "etc" / name)

@@ -24,7 +24,8 @@ def needed_packages() -> dict[str, str]:
     """The versions of the wanted packages and of all that they depend on."""
     fields = "db:Status-Status Package Version Essential Provides Pre-Depends Depends"
     layout = "\t".join(f"${{{field}}}" for field in fields.split())
-    versions, needs, providers = {}, {}, {}
+    versions, needs = {}, {}
+    providers: dict[str, str] = {}
     pending = WANTED.split()
     for line in output_of("dpkg-query", "-W", "-f", f"{layout}\t${{Architecture}}\n").splitlines():
         status, name, version, essential, provides, *depends, architecture = line.split("\t")

@@ -8,7 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from harness import Json, Sandbox, Server, runtime
+pytest.register_assert_rewrite("harness")
+
+from harness import Json, Sandbox, Server, runtime  # noqa: E402
 
 DETAIL_MAX = 30_000
 
