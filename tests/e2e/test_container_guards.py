@@ -158,7 +158,7 @@ def test_id_ranges_are_distinct_across_servers_and_restarts(server, inside, neig
     assert [len(ids) for ids in ranges] == [RANGE] * 4
     ranges.sort(key=lambda ids: ids.start)
     assert all(low.stop <= high.start for low, high in itertools.pairwise(ranges))
-    assert host.SERVICE_ID + (1 << 22) < ranges[0].start and ranges[-1].stop <= 1 << 31
+    assert ranges[0].start > host.SERVICE_ID + (1 << 22) and ranges[-1].stop <= 1 << 31
 
 
 def test_a_disk_keeps_its_owners_under_another_range(server):
