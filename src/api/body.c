@@ -89,9 +89,8 @@ static bool check_type(const ApiCall *call, Error **err)
            error_set(err, ERR_MEDIA_TYPE, "send the body as \"Content-Type: application/json\"");
 }
 
-static bool load(ApiCall *call, FieldNeed need, Error **err)
+static bool load(ApiCall *call, FieldNeed need, size_t max, Error **err)
 {
-    size_t max = call->route->access == API_PUBLIC ? PUBLIC_BODY_MAX : API_BODY_MAX;
     AUTO_BUFFER Buffer text = { 0 };
 
     if ((need == FIELD_REQUIRED && !check_type(call, err)) ||
@@ -105,9 +104,11 @@ static bool load(ApiCall *call, FieldNeed need, Error **err)
     return true;
 }
 
-static bool read_body(ApiCall *call, FieldNeed need, Fields *out, Error **err)
+static bool read_body(ApiCall *call, FieldNeed need, size_t max, Fields *out, Error **err)
 {
-    if (!call->body && !load(call, need, err))
+    if (call->route->access == API_PUBLIC)
+        max = PUBLIC_BODY_MAX;
+    if (!call->body && !load(call, need, max, err))
         return false;
     *out = (Fields){ .object = call->body };
     return true;
@@ -115,10 +116,15 @@ static bool read_body(ApiCall *call, FieldNeed need, Fields *out, Error **err)
 
 bool api_body(ApiCall *call, Fields *out, Error **err)
 {
-    return read_body(call, FIELD_REQUIRED, out, err);
+    return read_body(call, FIELD_REQUIRED, API_BODY_MAX, out, err);
+}
+
+bool api_body_up_to(ApiCall *call, size_t max, Fields *out, Error **err)
+{
+    return read_body(call, FIELD_REQUIRED, max, out, err);
 }
 
 bool api_body_optional(ApiCall *call, Fields *out, Error **err)
 {
-    return read_body(call, FIELD_OPTIONAL, out, err);
+    return read_body(call, FIELD_OPTIONAL, API_BODY_MAX, out, err);
 }

@@ -29,6 +29,8 @@ char *api_socket_protocol(const ApiCall *call);
 
 /* The body, which must be a JSON object. Its strings may hold NUL: read them with field_text. */
 bool api_body(ApiCall *call, Fields *out, Error **err);
+/* The same, for a route that takes more than API_BODY_MAX. */
+bool api_body_up_to(ApiCall *call, size_t max, Fields *out, Error **err);
 /* No body, or an empty one, reads as {}. */
 bool api_body_optional(ApiCall *call, Fields *out, Error **err);
 

@@ -5,6 +5,7 @@ tests/unit/api/test_documents.c holds the full document against the route table.
 
 import json
 import re
+from urllib.parse import urlencode
 
 import pytest
 from contract import FOREVER, NO_SUCH_TEMPLATE, SEED, unknown_id
@@ -142,11 +143,19 @@ class Tour:
         names = {self.resolve(each)["name"] for each in operation.get("parameters", [])}
         return operation, method, prefix + pattern.format(**self.ids), "Idempotency-Key" in names
 
-    def call(self, name: str, body: Json = None, token: str | None = None, fails: int = 0) -> Json:
+    def call(
+        self,
+        name: str,
+        body: Json = None,
+        token: str | None = None,
+        fails: int = 0,
+        query: Json = None,
+    ) -> Json:
         operation, method, path, key = self.prepare(name)
+        path += f"?{urlencode(query)}" if query else ""
         if body is None:
             assert fails or not operation.get("requestBody", {}).get("required"), name
-        else:
+        elif not isinstance(body, bytes):
             self.check(body, operation["requestBody"]["content"]["application/json"]["schema"])
         api = self.api.with_token(token) if token else self.api
         reply = api.request(method, path, body, key=key, wait=120)
@@ -242,6 +251,27 @@ def visit_sessions(tour: Tour) -> None:
     assert tour.call("revokeSession")["state"] == "revoked"
 
 
+def visit_files(tour: Tour) -> None:
+    directory, file = {"path": "/tmp/tour"}, {"path": "/tmp/tour/a"}
+    tour.call("makeDirectory", directory)
+    tour.call("enableChanges", {"roots": ["/tmp/tour"], "exclude_globs": ["*.o"]})
+    watch = tour.call("createWatchSession", {**directory, "recursive": True})
+    tour.ids["session_id"] = watch["id"]
+    events = tour.open("followCommand", token=watch["attach"]["token"])
+    tour.call("writeFile", {**file, "data_base64": "YQ=="})
+    tour.call("writeFiles", {"entries": [{**file, "data_base64": "Yg==", "append": True}]})
+    assert tour.call("readFile", {**file, "length": 9}) == "ab"
+    assert tour.call("uploadFile", b"c", query=file) and tour.call("downloadFile", query=file)
+    archive = tour.call("downloadArchive", query=directory).encode()
+    tour.call("uploadArchive", archive, query=directory)
+    tour.call("renameFile", {"old_path": "/tmp/tour/a", "new_path": "/tmp/tour/b"})
+    assert tour.call("statFile", directory) and tour.call("listFiles", directory)["entries"]
+    assert tour.call("listChanges", {"window_seconds": 3600})["files"]
+    tour.call("disableChanges")
+    tour.call("removeFile", {**directory, "recursive": True})
+    assert types(events) == {"attached", "file_event", "closed"}
+
+
 def visit_snapshots(tour: Tour) -> None:
     for scope, wanted in {"Sandbox": fullest(label="tour"), "": {"memory": False}}.items():
         tour.ids["snapshot_id"] = tour.operate("checkpointSandbox", wanted)["snapshot_id"]
@@ -302,6 +332,7 @@ def test_real_replies_of_every_operation_fit_the_document(server, full):
         lifecycle = tour.open("followLifecycle")
         visit_commands(tour)
         visit_sessions(tour)
+        visit_files(tour)
         visit_snapshots(tour)
         visit_lifecycle(tour)
         tour.operate("deleteSandbox")

@@ -24,6 +24,15 @@ _MAY_FOLLOW: dict[str | None, set[str]] = {
     "process_exited": {"closed"},
     "closed": set(),
 }
+NUMBERED = (*OUTPUT, "file_event")
+_WATCH_MAY_FOLLOW: dict[str | None, set[str]] = {
+    **{
+        frame: {"file_event", "resync_required", "error", "closed"}
+        for frame in ("attached", "file_event", "resync_required")
+    },
+    "error": {"closed"},
+    "closed": set(),
+}
 
 
 @dataclass
@@ -95,6 +104,7 @@ class EventStream:
         self._timeout = timeout
         self._previous: str | None = None
         self._next_seq = None if resumed else 1
+        self._is_watch = False
         self._last_id = -1
 
     def __enter__(self) -> "EventStream":
@@ -162,15 +172,17 @@ class EventStream:
         assert event.data["type"] == event.type, event
         if event.type in ("backend_reconnecting", "backend_reconnected"):
             return
-        assert event.type in _MAY_FOLLOW[self._previous], f"{event} follows {self._previous}"
+        order = _WATCH_MAY_FOLLOW if self._is_watch else _MAY_FOLLOW
+        assert event.type in order[self._previous], f"{event} follows {self._previous}"
         self._previous = event.type
-        assert (event.id is not None) == (event.type in (*OUTPUT, "resync_required")), event
+        self._is_watch |= event.type == "attached" and event.data["session_id"].startswith("watch_")
+        assert (event.id is not None) == (event.type in (*NUMBERED, "resync_required")), event
         if event.id is not None:
             assert self._last_id < int(event.id) < 1 << 53, f"id {event.id} after {self._last_id}"
             self._last_id = int(event.id)
         if event.type == "resync_required":
             self._next_seq = None
-        elif event.type in OUTPUT:
+        elif event.type in NUMBERED:
             seq = event.data["seq"]
             assert self._next_seq in (None, seq), f"seq {seq}, but {self._next_seq} was due"
             self._next_seq = seq + 1

@@ -27,27 +27,47 @@ static bool read_argv(const Fields *body, json_t **out, Error **err)
     return true;
 }
 
-static bool read_plain_text(const Fields *body, const char *key, size_t max, char **out,
-                            Error **err)
+static bool read_plain_text(const Fields *in, const char *key, FieldNeed need, size_t max,
+                            const char **out, Error **err)
 {
-    const char *text = NULL;
-
-    if (!field_text(body, key, FIELD_OPTIONAL, 1, max, &text, err))
-        return false;
-    *out = xstrdup(text);
-    return !text || !utf8_has_control(bytes_of_text(text)) ||
-           field_fail(body, key, err, ERR_INVALID, "must have no control characters");
+    return field_text(in, key, need, 1, max, out, err) &&
+           (!*out || !utf8_has_control(bytes_of_text(*out)) ||
+            field_fail(in, key, err, ERR_INVALID, "must have no control characters"));
 }
 
-static bool read_path(const Fields *body, const char *key, char **out, Error **err)
+bool read_guest_path(const Fields *in, const char *key, FieldNeed need, const char **out,
+                     Error **err)
 {
-    if (!read_plain_text(body, key, PATH_BYTES_MAX, out, err))
+    if (!read_plain_text(in, key, need, PATH_BYTES_MAX, out, err))
         return false;
     const char *path = *out;
     bool is_foreign = path && ((isalpha((unsigned char)path[0]) && path[1] == ':') ||
                                text_after(path, "//") || text_after(path, "\\\\"));
     return !is_foreign ||
-           field_fail(body, key, err, ERR_INVALID, "must be a Linux path, with no drive or share");
+           field_fail(in, key, err, ERR_INVALID, "must be a Linux path, with no drive or share");
+}
+
+bool read_guest_user(const Fields *in, const char **out, Error **err)
+{
+    return read_plain_text(in, "user", FIELD_OPTIONAL, USER_MAX, out, err);
+}
+
+static bool read_cwd(const Fields *body, char **out, Error **err)
+{
+    const char *path = NULL;
+    bool is_valid = read_guest_path(body, "cwd", FIELD_OPTIONAL, &path, err);
+
+    *out = xstrdup(path);
+    return is_valid;
+}
+
+static bool read_user(const Fields *body, char **out, Error **err)
+{
+    const char *user = NULL;
+    bool is_valid = read_guest_user(body, &user, err);
+
+    *out = xstrdup(user);
+    return is_valid;
 }
 
 static bool read_size(const Fields *body, const char *key, json_t **out, Error **err)
@@ -69,9 +89,8 @@ static bool read_size(const Fields *body, const char *key, json_t **out, Error *
 
 bool read_command(const Fields *body, CommandRecord *out, Error **err)
 {
-    return read_argv(body, &out->argv, err) && read_path(body, "cwd", &out->cwd, err) &&
-           read_env(body, ENV_SHELL_NAMES, &out->env, err) &&
-           read_plain_text(body, "user", USER_MAX, &out->user, err) &&
+    return read_argv(body, &out->argv, err) && read_cwd(body, &out->cwd, err) &&
+           read_env(body, ENV_SHELL_NAMES, &out->env, err) && read_user(body, &out->user, err) &&
            field_duration(body, "timeout", FIELD_OPTIONAL, &out->timeout, err) &&
            field_bool(body, "stdin", FIELD_OPTIONAL, &out->wants_stdin, err) &&
            read_size(body, "pty", &out->pty, err);
@@ -82,10 +101,8 @@ bool read_terminal(const Fields *body, CommandRecord *out, Error **err)
     const json_t *command = field_get(body, "command");
     bool is_default = !command || (json_is_array(command) && !json_array_size(command));
 
-    if ((!is_default && !read_argv(body, &out->argv, err)) ||
-        !read_path(body, "cwd", &out->cwd, err) ||
-        !read_env(body, ENV_SHELL_NAMES, &out->env, err) ||
-        !read_plain_text(body, "user", USER_MAX, &out->user, err) ||
+    if ((!is_default && !read_argv(body, &out->argv, err)) || !read_cwd(body, &out->cwd, err) ||
+        !read_env(body, ENV_SHELL_NAMES, &out->env, err) || !read_user(body, &out->user, err) ||
         !read_size(body, "size", &out->pty, err))
         return false;
     out->is_terminal = true;

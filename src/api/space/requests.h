@@ -18,6 +18,10 @@ bool read_fork(const Fields *body, OperationRecord *out, int64_t *count, Error *
 /* command_request.c */
 bool read_command(const Fields *body, CommandRecord *out, Error **err);
 bool read_terminal(const Fields *body, CommandRecord *out, Error **err);
+/* These two borrow, and *out starts as NULL. */
+bool read_guest_path(const Fields *in, const char *key, FieldNeed need, const char **out,
+                     Error **err);
+bool read_guest_user(const Fields *in, const char **out, Error **err);
 
 /* map_request.c. An omitted map leaves *out as it was. */
 typedef enum { ENV_ANY_NAME, ENV_SHELL_NAMES } EnvNames;

@@ -1,6 +1,7 @@
 /* The ways into a session: its event stream and its WebSocket, each by the session's kind. */
 #include <stdatomic.h>
 
+#include "api/space/file_watch.h"
 #include "api/space/process_events.h"
 #include "api/space/session_socket.h"
 #include "api/space/session_views.h"
@@ -18,6 +19,7 @@ static const struct {
     bool shares_socket; /* it takes many WebSockets at once */
 } kinds[SESSION_KIND_COUNT] = {
     [SESSION_PROCESS] = { .events = process_events_follow },
+    [SESSION_FILE_WATCH] = { .events = watch_events_follow, .socket = watch_socket_serve },
 };
 
 bool space_find_session(ApiCall *call, SessionRecord *out, Error **err)

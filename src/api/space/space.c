@@ -1,6 +1,8 @@
 #include "api/space/space.h"
 
 #include "api/space/documents.h"
+#include "api/space/file_watch.h"
+#include "api/space/files.h"
 #include "api/space/handlers.h"
 
 #define SANDBOX "/sandboxes/{sandbox_id}"
@@ -47,6 +49,24 @@ static const ApiRoute management[] = {
     ROUTE("GET", SANDBOX "/sessions", space_list_sessions),
     ROUTE("GET", SANDBOX "/sessions/{session_id}", space_get_session),
     ROUTE("DELETE", SANDBOX "/sessions/{session_id}", space_revoke_session),
+
+    ROUTE("POST", SANDBOX "/files:stat", space_stat_file),
+    ROUTE("POST", SANDBOX "/files:list", space_list_files),
+    ROUTE("POST", SANDBOX "/files:read", space_read_file),
+    ROUTE("POST", SANDBOX "/files:write", space_write_file),
+    ROUTE("POST", SANDBOX "/files:write_batch", space_write_files),
+    ROUTE("POST", SANDBOX "/files:mkdir", space_make_directory),
+    ROUTE("POST", SANDBOX "/files:remove", space_remove_file),
+    ROUTE("POST", SANDBOX "/files:rename", space_rename_file),
+    ROUTE("POST", SANDBOX "/files:changes_enable", space_enable_changes),
+    ROUTE("POST", SANDBOX "/files:changes_disable", space_disable_changes),
+    ROUTE("POST", SANDBOX "/files:modified", space_list_changes),
+    ROUTE("POST", SANDBOX "/files:{action}", api_unknown_action),
+    ROUTE("GET", SANDBOX "/files/content", space_download_file),
+    ROUTE("PUT", SANDBOX "/files/content", space_upload_file),
+    ROUTE("GET", SANDBOX "/files/archive", space_download_archive),
+    ROUTE("PUT", SANDBOX "/files/archive", space_upload_archive),
+    ROUTE("POST", SANDBOX "/file-watch-sessions", space_create_watch_session),
 
     ROUTE("GET", SANDBOX "/snapshots", space_list_snapshots),
     ROUTE("GET", SANDBOX "/snapshots/{snapshot_id}", space_get_snapshot),
