@@ -80,11 +80,11 @@ static void log_caveats(Server *server, const char *why_emulated)
         log_warning("the runtime container is enabled%s: its sandboxes share the host's kernel, so "
                     "a flaw in that kernel lets them out",
                     engine->kind == ENGINE_CONTAINER ? ", and is the default" : "");
-    if (!why_emulated && runtime->config.default_kind == ENGINE_FIRECRACKER &&
-        engine->kind == ENGINE_QEMU)
+    if (firecracker && firecracker->obstacle)
+        log_warning("%s is installed but not used: %s", firecracker->name, firecracker->obstacle);
+    else if (!firecracker && !why_emulated && runtime->config.default_kind == ENGINE_FIRECRACKER)
         log_info("QEMU stands in for Firecracker: %s",
-                 firecracker ? firecracker->obstacle
-                             : runtime->config.vmms->absence[ENGINE_FIRECRACKER]);
+                 runtime->config.vmms->absence[ENGINE_FIRECRACKER]);
     /* Where the default is not emulated, the first machine that is logs it. */
     if (why_emulated)
         runtime->emulation_notice = notice_of_emulation(why_emulated);

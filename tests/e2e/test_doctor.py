@@ -18,6 +18,9 @@ touch $BERTH_CACHE_DIR/kvm.json; mount --bind /dev/null $BERTH_CACHE_DIR/kvm.jso
 """
 # A file system with room and without reflink, whatever the host's is.
 ON_TMPFS = "mount -t tmpfs -o size=4g state $PLACE"
+BAD_KERNELS = """
+for kernel in $BERTH_CACHE_DIR/kernels/*/vmlinux; do mount --bind /etc/passwd $kernel; done
+"""
 OLD_QEMU = """
 printf '#!/bin/sh\\necho QEMU emulator version 7.2.0\\n' >$PLACE/qemu-system-x86_64
 chmod +x $PLACE/qemu-system-x86_64
@@ -94,7 +97,7 @@ def test_a_good_host_passes_beside_a_running_server(server, shared_sandbox):
         ("disk-space", "mount -t tmpfs -o size=64m small $PLACE", "64 MiB free", "Free some"),
         ("state-dir", f"{ON_TMPFS}; mkdir -p $PLACE/state/mine", "is not empty", "--state-dir"),
         ("state-dir", f"{ON_TMPFS} -o ro", "Read-only", "writable"),
-        ("boot", "mount --bind /etc/passwd $BERTH_CACHE_DIR/kernels/*/vmlinux", "qemu", "cache"),
+        ("boot", BAD_KERNELS, "qemu", "cache"),
     ],
     ids=lambda value: "" if "mount" in value or "\n" in value else value,
 )

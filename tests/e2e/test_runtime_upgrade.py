@@ -149,6 +149,15 @@ def test_a_copy_is_made_once_and_mended(host):
         assert pairs(server)[digest]["usable"]
 
 
+def test_without_room_for_a_copy_the_hosts_own_runs(host):
+    digest = host.upgrade(b"")
+    with host.server(*NO_BOOT) as server:
+        server.wrapper += after(f"mount -t tmpfs -o size=64k,mode=755 full {server.state_dir}/vmms")
+        server.restart()
+        assert "keeps no copy of" in server.log and "No space left" in server.log
+        assert pairs(server)[digest]["usable"]
+
+
 def test_a_vmm_past_the_limit_waits_for_room(host):
     old = host.upgrade(b"")
     with host.server(*NO_BOOT) as server:

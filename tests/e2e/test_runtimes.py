@@ -125,6 +125,7 @@ def test_fc_falls_back_on_qemu_and_says_why(cache, env, start_server):
     assert [(pair["vmm_version"], pair["usable"]) for pair in fc["pairs"]] == [("1.16.1", False)]
     assert (container["available"], container["resolves_to"]) == (False, None)
     assert server.log.count(NOTICE) == 1
+    assert f"is installed but not used: {fc['reason'].splitlines()[0]}" in server.log
     assert "share the host's kernel" not in server.log
 
     (cache / "firecracker" / sha256(stand_in())).write_bytes(stand_in("1.16.2"))
