@@ -228,39 +228,18 @@ static bool firecracker_load_devices(Machine *machine, Bytes state, Error **err)
            firecracker_note_regions(machine, err);
 }
 
-static bool update_disk(Machine *machine, const char *key, json_t *value, Error **err)
-{
-    const Control *control = machine->control;
-    return firecracker_run(control->scratch, "PATCH /drives/" FIRECRACKER_DISK_ID,
-                           json_pack("{ss so}", "drive_id", FIRECRACKER_DISK_ID, key, value), err);
-}
-
-/* Opening the file again takes its size. */
 static bool firecracker_resize_disk(Machine *machine, int64_t bytes, Error **err)
 {
+    const Control *control = machine->control;
+
     (void)bytes;
-    return update_disk(machine, "path_on_host", json_string(FIRECRACKER_DISK), err);
-}
-
-static json_t *bucket(int64_t size, int64_t refill_time)
-{
-    return json_pack("{sI sI}", "size", (json_int_t)size, "refill_time",
-                     (json_int_t)(refill_time / MILLISECOND));
-}
-
-/* A tenth of a second's worth, as in QEMU. An empty bucket is no limit. */
-static json_t *bucket_for(int64_t per_second)
-{
-    int64_t size = (per_second + 9) / 10;
-    return size ? bucket(size, (size * 1000 + per_second - 1) / per_second * MILLISECOND)
-                : bucket(0, 0);
+    return firecracker_disk_reopen(control->scratch, err);
 }
 
 static bool firecracker_limit_disk(Machine *machine, DiskRate rate, Error **err)
 {
-    json_t *limiter = json_pack("{so so}", "bandwidth", bucket_for(rate.mibps * MIB), "ops",
-                                rate.is_stalled ? bucket(1, 365 * DAY) : bucket_for(rate.iops));
-    return update_disk(machine, "rate_limiter", limiter, err);
+    const Control *control = machine->control;
+    return firecracker_disk_limit(control->scratch, rate, err);
 }
 
 /* It never does. Being asked all the time, this is where the console is emptied. */

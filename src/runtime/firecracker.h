@@ -10,6 +10,12 @@
 /* firecracker_boot.c: describes the virtual hardware, and starts the kernel. */
 bool firecracker_boot(int scratch, const Hardware *hardware, Error **err);
 
+/* firecracker_disk.c */
+
+/* Has it take the file's new size. */
+bool firecracker_disk_reopen(int scratch, Error **err);
+bool firecracker_disk_limit(int scratch, DiskRate rate, Error **err);
+
 /* firecracker_memory.c */
 
 /* Finds where the guest's memory is mapped, and records it. Once a restored guest has run, the

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 
@@ -15,10 +14,6 @@
 #include "runtime/sparse.h"
 
 #define DESCRIPTION_FILE "machine.json"
-#define CALL_TIME (2 * MINUTE)
-#define HELD_CHECK_INTERVAL (100 * MILLISECOND)
-/* A guest whose disk is stalled still answers whatever does not need that. */
-#define STALLED_CALL_TIME (2 * SECOND)
 
 enum { DESCRIPTION_FORMAT = 1, LOG_BYTES = 16384, QUOTED_BYTES = 600 };
 
@@ -142,67 +137,6 @@ bool machine_open_memory(Machine *machine, FdList *proc, GuestMemory *out, Error
     return machine->ops->locate_memory(machine, proc, out, err);
 }
 
-/* Lets a guest that a full disk holds go on, or says why it cannot. */
-static bool keep_going(Machine *machine, int64_t waited, Error **err)
-{
-    if (machine->ops->waits_for_space(machine))
-        return disk_volume_make_extra_room(machine->runtime, machine->wanted_room, err) &&
-               machine_thaw(machine, err);
-    disk_pace_apply(machine, NULL);
-    return !machine->disk_rate.is_stalled || waited < STALLED_CALL_TIME ||
-           disk_volume_make_room(machine->runtime, err);
-}
-
-static bool await_call(Machine *machine, LinkCall *call, int64_t deadline, Error **err)
-{
-    int64_t start = clock_monotonic();
-
-    while (clock_monotonic() < deadline &&
-           !guest_link_has_outcome(call, deadline_in(HELD_CHECK_INTERVAL))) {
-        if (!keep_going(machine, clock_monotonic() - start, err)) {
-            guest_link_await(call, 0, NULL);
-            return false;
-        }
-    }
-    return guest_link_await(call, 0, err);
-}
-
-bool machine_call_until(Machine *machine, LinkMessage request, int64_t deadline, Error **err)
-{
-    LinkCall call;
-    guest_link_submit(machine->link, request, &call);
-    return await_call(machine, &call, deadline, err);
-}
-
-bool machine_call(Machine *machine, LinkMessage request, Error **err)
-{
-    return machine_call_until(machine, request, deadline_in(CALL_TIME), err);
-}
-
-static bool renew_until(Machine *machine, const char *hostname, int64_t deadline, Error **err)
-{
-    uint8_t entropy[LINK_ENTROPY_SIZE];
-    LinkMessage request = { .type = LINK_RENEW,
-                            .data = { entropy, sizeof entropy },
-                            .text = bytes_of_text(hostname) };
-
-    random_fill(entropy, sizeof entropy);
-    return machine_call_until(machine, request, deadline, err);
-}
-
-bool machine_renew(Machine *machine, const char *hostname, Error **err)
-{
-    const size_t random_digits = 12;
-
-    if (hostname)
-        text_copy(machine->hostname, sizeof machine->hostname, hostname);
-    else
-        snprintf(machine->hostname, sizeof machine->hostname, "berth-%s",
-                 machine->id.text + strlen(machine->id.text) - random_digits);
-    return renew_until(machine, machine->hostname, deadline_in(CALL_TIME), err) ||
-           error_wrap(err, "renew the guest's identity");
-}
-
 Machine *machine_boot(Runtime *runtime, const Hardware *hardware, int64_t deadline, Error **err)
 {
     AUTO_MACHINE Machine *machine = machine_new(runtime, hardware, err);
@@ -211,7 +145,7 @@ Machine *machine_boot(Runtime *runtime, const Hardware *hardware, int64_t deadli
         !machine_launch(machine, -1, err))
         return NULL;
     if (machine->ops->connect(machine, err) && machine_thaw(machine, err) &&
-        renew_until(machine, "berth", deadline, err))
+        machine_renew_until(machine, "berth", deadline, err))
         return TAKE(machine);
     machine_explain(machine, err);
     error_prefix(err, "boot a guest");
@@ -281,55 +215,6 @@ bool machine_replace_disk(Machine *machine, Id source, int64_t disk_mib, Error *
             machine->ops->resize_disk(machine, disk_mib * MIB, err) &&
             machine_call(machine, attach, err) && write_description(machine, err)) ||
            error_wrap(err, "attach the disk");
-}
-
-bool machine_warm(Machine *machine, const char *user, const Bytes commands[], Error **err)
-{
-    for (const Bytes *argv = commands; argv->len; argv++) {
-        LinkMessage start = { .type = LINK_START, .user = bytes_of_text(user), .argv = *argv };
-        LinkCall call;
-        guest_link_submit(machine->link, start, &call);
-
-        /* A template need not have the program, but its guest has to answer. */
-        if (!await_call(machine, &call, deadline_in(CALL_TIME), err) && !call.answered)
-            return error_wrap(err, "warm the guest");
-        error_clear(err);
-        guest_link_send(machine->link,
-                        &(LinkMessage){ .type = LINK_RELEASE, .process = call.request });
-    }
-    return true;
-}
-
-bool machine_flush(Machine *machine, bool before_memory_snapshot, int64_t deadline, Error **err)
-{
-    const Hardware *hardware = &machine->hardware;
-    LinkCall flush;
-
-    guest_link_submit(machine->link, (LinkMessage){ .type = LINK_FLUSH }, &flush);
-    /* The guest does this while it waits for its disk. It only saves time, so it may get lost. */
-    if (before_memory_snapshot && hardware->accelerator == ACCELERATOR_EMULATION &&
-        hardware->vcpus > 1)
-        guest_link_send(machine->link, &(LinkMessage){ .type = LINK_PRIME });
-    return await_call(machine, &flush, deadline, err);
-}
-
-static bool can_go_on(Machine *machine)
-{
-    return machine->ops->waits_for_space(machine) && !machine->frozen &&
-           disk_volume_room(machine->runtime) >= DISK_LEAST_ROOM + machine->wanted_room;
-}
-
-bool machine_wants_tending(Machine *machine)
-{
-    return can_go_on(machine) || (!machine->frozen && disk_pace_is_stale(machine));
-}
-
-void machine_tend(Machine *machine)
-{
-    if (can_go_on(machine))
-        machine_thaw(machine, NULL);
-    else if (!machine->frozen)
-        disk_pace_apply(machine, NULL);
 }
 
 bool machine_has_exited(const Machine *machine)

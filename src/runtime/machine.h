@@ -74,6 +74,7 @@ bool machine_call(Machine *machine, LinkMessage request, Error **err);
 bool machine_call_until(Machine *machine, LinkMessage request, int64_t deadline, Error **err);
 /* Fresh entropy, and a new identity unless `hostname` is "". NULL makes up a name. */
 bool machine_renew(Machine *machine, const char *hostname, Error **err);
+bool machine_renew_until(Machine *machine, const char *hostname, int64_t deadline, Error **err);
 /* Swaps the disk of a guest in which no user code has run, for a clone of the disk `source` or,
  * with no id, for a blank one of `disk_mib`. */
 bool machine_replace_disk(Machine *machine, Id source, int64_t disk_mib, Error **err);

@@ -79,7 +79,7 @@ def test_memory_above_the_hole_for_devices_is_saved(start_server):
         'awk \'$3 == "zone" { zone = $4 } zone == "Normal" && /nr_zone_(in)?active_anon/'
         " { pages += $2 } END { print pages }' /proc/zoneinfo"
     )
-    sandbox = start_server("--pool", "0").create(memory_mib=memory_mib)
+    sandbox = start_server("--pool", "0").create(resources={"memory_mib": memory_mib})
     keeper = Keeper(sandbox)
     digest = sandbox.output(f"{KEEP}; {CHECK}")
     assert int(sandbox.output(high_pages)) >= 1024
