@@ -1,14 +1,10 @@
 """A host short of memory refuses creates first, and then suspends the idlest that it can."""
 
-import contextlib
-import os
-from pathlib import Path
-
 import pytest
 from contract import SEED, attempt_create, host_memory_mib
 from lifecycle_support import Keeper, await_state, failure, operations
 
-from harness import can, new_key, wait_until
+from harness import can, host, new_key, wait_until
 
 MIB = 1 << 20
 RESERVE_MIB = 1024
@@ -30,16 +26,6 @@ class MemoryCgroup:
         used -= counts[f"{prefix}active_file"] + counts[f"{prefix}inactive_file"]
         (self.path / limit).write_text(str(used + mib * MIB))
 
-    def remove(self):
-        tree = [Path(directory) for directory, _, _ in os.walk(self.path, topdown=False)]
-        wait_until(
-            lambda: not any((each / "cgroup.procs").read_text() for each in tree),
-            "the launcher to end",
-        )
-        for each in tree:
-            with contextlib.suppress(FileNotFoundError):
-                each.rmdir()
-
 
 @pytest.fixture
 def cgroup(reconfigure, poolless_server):
@@ -47,10 +33,9 @@ def cgroup(reconfigure, poolless_server):
     with poolless_server.create():
         path = poolless_server.jails()[0].cgroups["memory"].parent / f"berth-test-{new_key()}"
         path.mkdir()
-        limited = MemoryCgroup(path)
-        yield limited
+        yield MemoryCgroup(path)
         reconfigure()
-        limited.remove()
+        wait_until(lambda: host.remove_cgroup(path), "the launcher to end")
 
 
 def evicted_at(sandbox):

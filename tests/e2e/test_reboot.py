@@ -42,7 +42,7 @@ def power_off(server: Server) -> None:
     await_exit(machines)
 
     for cgroup in {path for jail in jails for path in jail.cgroups.values()}:
-        wait_until(lambda path=cgroup: succeeds("rmdir", path), f"{cgroup} to go")
+        wait_until(lambda path=cgroup: host.remove_cgroup(path), f"{cgroup} to go")
     for point in reversed(host.mounts_under(root)):
         wait_until(lambda path=point: succeeds("umount", path), f"{point} to be unmounted")
     image = root.with_name("survivor").replace(root.with_name("image"))

@@ -37,6 +37,14 @@ class Jail:
         return None
 
 
+def remove_cgroup(path: Path) -> bool:
+    """With those beneath it. False while a process is still in one."""
+    for directory, _, _ in os.walk(path, topdown=False):
+        with contextlib.suppress(OSError):
+            os.rmdir(directory)
+    return not path.exists()
+
+
 def jails(state_dir: Path) -> list[Jail]:
     found = []
     for path in sorted((state_dir / "jails").glob("*")):
