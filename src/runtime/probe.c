@@ -78,7 +78,7 @@ bool runtime_try_kvm(Runtime *runtime, Engine *engine, const Template *template,
 
     if (!json_get_bool(verdict, "works")) {
         const char *reason = json_get_text(verdict, "reason");
-        return error_set(err, ERR_PRECONDITION, "/dev/kvm exists, but no guest boots on it: %s",
+        return error_set(err, ERR_PRECONDITION, "no guest boots on /dev/kvm: %s",
                          reason ? reason : "no reason was recorded");
     }
     runtime->has_kvm = true;
