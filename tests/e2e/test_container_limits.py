@@ -4,7 +4,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from container_support import CONTAINERS, jail_of
+from container_support import CONTAINERS, jail_of, run_unwatched
 from crash_support import MIB, file_system
 
 from harness import Server, scaled_duration, wait_until
@@ -196,20 +196,10 @@ def test_a_writer_that_outruns_the_hold_keeps_what_it_had_synced(cramped_server,
     with cramped_server.create() as writer:
         writer.output("cd; seq 100000 >kept; sync kept .")
         disk = cramped_server.state_dir / "disks" / jail_of(cramped_server, writer).id
-        # No monitor looks while the server is down.
-        _, stream = writer.start(
-            "cd; while [ ! -e /run/go ]; do sleep 0.05; done;"
-            "dd if=/dev/zero of=big bs=1M count=200 conv=fsync; echo $? >/dev/shm/done"
-        )
-        stream.close()
-        root = Path(f"/proc/{cramped_server.vmm_pids()[0]}/root")
-        cramped_server.stop()
-        subprocess.run(["nsenter", "-at", root.parent.name, "touch", "/run/go"], check=True)
-        done = root / "dev/shm/done"
-        assert wait_until(lambda: done.exists() and done.read_text(), "the write to fail") == "1\n"
+        write = "dd if=/dev/zero of=~/big bs=1M count=200 conv=fsync"
+        assert run_unwatched(cramped_server, writer, write) == 1
 
         filler.unlink()
-        cramped_server.start()
         writer.action("kill")
         check_file_system(disk, cramped_server.scratch)
         writer.action("start")

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
+from container_support import run_unwatched
 from crash_support import MIB, SMALL, Witness, assert_holds_only, delete_everything, file_system
 from lifecycle_support import checkpoint, shelved_state, shelving
 
@@ -174,11 +175,9 @@ def test_a_guest_that_writes_gets_an_error_and_keeps_what_it_had_synced(server, 
     sandbox = writer.sandbox
     digest = sandbox.output("cd; head -c 1M /dev/urandom > block; sync block .; md5sum block")
     write = "cd; cat" + " block" * 40 + " | dd of=big bs=1M iflag=fullblock oflag=direct conv=fsync"
-    disk.fill(leave_in_volume=10 * MIB)
+    disk.fill()
 
-    failed = sandbox.run(write)
-    assert failed.exit_code == 1 and b"dd: " in failed.stderr
-    server.restart(signal.SIGKILL)
+    assert run_unwatched(server, sandbox, write, lambda: take_space(disk.volume, 10 * MIB)) == 1
     assert (sandbox.state, bystander.sandbox.state) == ("running", "running")
 
     disk.make_room()
