@@ -11,6 +11,9 @@
 
 enum { CHUNKS_PER_TURN = 4, WIDE_PIPE_SIZE = 256 << 10 };
 
+/* More than a terminal can hold, so that only a background writer is cut off. */
+enum { TERMINAL_OWED_MAX = 128 << 10 };
+
 static uint8_t scratch[OUTPUT_CHUNK_MAX];
 
 static void discard_ready(void *owner, uint32_t events)
@@ -42,12 +45,25 @@ static void reach_end(Capture *capture)
     capture_close(capture);
 }
 
+/* A terminal gives at most 4 KiB at once. Once the process is over, finding it empty is the end. */
+static ssize_t read_terminal(const Capture *capture, size_t wanted)
+{
+    size_t len = 0;
+    ssize_t got = 0;
+
+    while (len < wanted && (got = read(capture->pipe.fd, scratch + len, wanted - len)) > 0)
+        len += (size_t)got;
+    return len || capture->ending || got == 0 || errno != EAGAIN ? (ssize_t)len : -1;
+}
+
 /* Whether a whole chunk came, so that more is likely. */
 static bool read_chunk(Capture *capture)
 {
     size_t room = output_room(capture->queue);
     size_t wanted = capture->ending ? MIN_OF(room, capture->owed) : room;
-    ssize_t got = wanted ? read(capture->pipe.fd, scratch, wanted) : -1;
+    ssize_t got = !wanted                ? -1
+                  : capture->is_terminal ? read_terminal(capture, wanted)
+                                         : read(capture->pipe.fd, scratch, wanted);
 
     if (got == 0)
         reach_end(capture);
@@ -89,6 +105,18 @@ int capture_open(Capture *capture, OutputQueue *queue, int stream)
     return ends[1];
 }
 
+bool capture_open_terminal(Capture *capture, OutputQueue *queue, int master)
+{
+    int fd = fcntl(master, F_DUPFD_CLOEXEC, 0);
+
+    *capture = (Capture){ .pipe = { .fd = fd, .ready = pipe_ready, .owner = capture },
+                          .queue = queue,
+                          .stream.number = STDOUT_FILENO,
+                          .is_terminal = true,
+                          .widened = true };
+    return fd >= 0;
+}
+
 static size_t bytes_waiting(const Capture *capture)
 {
     int count = 0;
@@ -105,10 +133,27 @@ static void tend_tail(Capture *capture)
         loop_wake_by(capture->tail_deadline);
 }
 
+/* Only a read tells whether output is still on its way through a terminal; FIONREAD does not. */
+static void drain_terminal(Capture *capture)
+{
+    while (!capture_is_done(capture) && capture->owed && output_room(capture->queue))
+        read_chunk(capture);
+    if (capture_is_done(capture))
+        return;
+    if (capture->owed)
+        loop_watch(&capture->pipe, 0);
+    else
+        reach_end(capture);
+}
+
 void capture_tend(Capture *capture)
 {
     if (capture_is_done(capture))
         return;
+    if (capture->ending && capture->is_terminal) {
+        drain_terminal(capture);
+        return;
+    }
     if (capture->ending) {
         size_t waiting = bytes_waiting(capture); /* a child can read the pipe too */
         capture->owed = MIN_OF(capture->owed, waiting);
@@ -128,7 +173,7 @@ void capture_tend(Capture *capture)
 void capture_end(Capture *capture)
 {
     capture->ending = true;
-    capture->owed = SIZE_MAX; /* until capture_tend has looked */
+    capture->owed = capture->is_terminal ? TERMINAL_OWED_MAX : SIZE_MAX; /* until it has looked */
     capture_tend(capture);
 }
 

@@ -1,4 +1,4 @@
-/* Reads one of a process's pipes into its output queue. */
+/* Reads one of a process's pipes, or its terminal, into its output queue. */
 #pragma once
 
 #include "agent/loop.h"
@@ -9,6 +9,7 @@ typedef struct {
     OutputQueue *queue;
     OutputStream stream;
     int64_t tail_deadline;
+    bool is_terminal;
     bool widened;
     bool ending;
     size_t owed; /* when ending: bytes in the pipe that still count as output */
@@ -16,6 +17,8 @@ typedef struct {
 
 /* Makes the pipe and returns its writing end, or -1 with errno set. */
 int capture_open(Capture *capture, OutputQueue *queue, int stream);
+/* Reads a copy of that non-blocking master. False with errno set. */
+bool capture_open_terminal(Capture *capture, OutputQueue *queue, int master);
 /* Call before each wait: pauses or resumes reading, and keeps the tail's deadline. */
 void capture_tend(Capture *capture);
 /* The process is over: what the pipe holds now is the last of its output. */

@@ -8,6 +8,7 @@
 #include "agent/files/worker.h"
 #include "agent/loop.h"
 #include "agent/port.h"
+#include "agent/process.h"
 #include "agent/transport.h"
 #include "link/flow.h"
 
@@ -16,7 +17,10 @@ enum { READ_SIZE = 4 * LINK_OUTPUT_MAX };
 typedef struct {
     Flow flow;
     Watch watch;
-    int worker; /* a pidfd, or -1 */
+    int worker;    /* a pidfd, or -1 */
+    bool is_input; /* then it has no descriptor of its own */
+    uint64_t process;
+    uint64_t origin;
     bool is_followed;
     bool owes_opened;
     bool owes_failure;
@@ -48,6 +52,40 @@ static void on_ready(void *owner, uint32_t events)
     channel->is_blocked &= !(events & ~(uint32_t)EPOLLIN);
 }
 
+static Input *find_input(uint64_t process_id)
+{
+    Process *process = process_find(process_id);
+    return process ? process_input(process) : NULL;
+}
+
+/* What an earlier channel still holds is never delivered, so the host knows where to go on. */
+static int take_over_input(Channel *channel, const LinkMessage *open)
+{
+    Input *input = find_input(open->process);
+
+    if (!input)
+        return ESRCH;
+    input->channel = open->channel;
+    channel->is_input = true;
+    channel->process = open->process;
+    channel->origin = input->taken;
+    return 0;
+}
+
+static void deliver_input(Channel *channel)
+{
+    Bytes waiting = flow_peek(&channel->flow);
+
+    if (!waiting.len && (channel->is_shut || !flow_at_end(&channel->flow)))
+        return;
+    Input *input = find_input(channel->process);
+    if (input && input->channel != channel->flow.channel)
+        return;
+    if (waiting.len)
+        flow_take(&channel->flow, input ? input_write(input, waiting) : waiting.len);
+    channel->is_shut = flow_at_end(&channel->flow) && (!input || input_end(input));
+}
+
 /* A non-blocking descriptor, or a negative errno. */
 static int open_descriptor(const LinkMessage *open, int *worker)
 {
@@ -68,7 +106,9 @@ static Channel *add(const LinkMessage *open)
     channel->flow = (Flow){ .channel = open->channel, .window = open->offset };
     channel->watch = (Watch){ .fd = MAX_OF(fd, -1), .ready = on_ready, .owner = channel };
     channel->failure = fd < 0 ? -fd : 0;
-    channel->is_shut = fd < 0;
+    if (fd == -ENOSYS && open->number == LINK_CHANNEL_INPUT)
+        channel->failure = take_over_input(channel, open);
+    channel->is_shut = channel->failure != 0;
     return table[table_len++] = channel;
 }
 
@@ -89,7 +129,7 @@ static void follow(const LinkMessage *open, Channel **place)
     }
     Channel *channel = place ? *place : add(open);
     channel->is_followed = true;
-    channel->owes_opened = channel->watch.fd >= 0;
+    channel->owes_opened = channel->watch.fd >= 0 || channel->is_input;
     channel->owes_failure = true;
     flow_rewind(&channel->flow);
 }
@@ -99,7 +139,9 @@ static void discard(Channel **place)
 {
     Channel *channel = *place;
 
-    if (!flow_at_end(&channel->flow))
+    if (channel->is_input)
+        deliver_input(channel);
+    else if (!flow_at_end(&channel->flow))
         setsockopt(channel->watch.fd, SOL_SOCKET, SO_LINGER, &(struct linger){ 1, 0 },
                    sizeof(struct linger));
     worker_end(&channel->worker);
@@ -184,6 +226,10 @@ void channels_tend(void)
 {
     for (size_t i = 0; i < table_len; i++) {
         Channel *channel = table[i];
+        if (channel->is_input) {
+            deliver_input(channel);
+            continue;
+        }
         deliver(channel);
         collect(channel);
         if (channel->watch.fd >= 0)
@@ -197,7 +243,9 @@ static bool next_event(Channel *channel, LinkMessage *out)
     if (!channel->is_followed)
         return false;
     if (channel->owes_opened) {
-        *out = (LinkMessage){ .type = LINK_OPENED, .channel = channel->flow.channel };
+        *out = (LinkMessage){ .type = LINK_OPENED,
+                              .channel = channel->flow.channel,
+                              .offset = channel->origin };
         channel->owes_opened = false;
         return true;
     }

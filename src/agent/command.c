@@ -61,7 +61,8 @@ static void keep_last_of_each_name(char **env, size_t count)
     env[kept] = NULL;
 }
 
-static bool prepare_env(Command *command, Bytes given, const Account *account, Error **err)
+static bool prepare_env(Command *command, const LinkMessage *start, const Account *account,
+                        Error **err)
 {
     size_t count;
 
@@ -71,7 +72,9 @@ static bool prepare_env(Command *command, Bytes given, const Account *account, E
     add_variable(&command->env_text, "PATH=", DEFAULT_PATH);
     add_variable(&command->env_text, "SHELL=", account->shell);
     add_variable(&command->env_text, "USER=", account->name);
-    buffer_add(&command->env_text, given.data, given.len);
+    if (start->number == LINK_INPUT_TERMINAL)
+        add_variable(&command->env_text, "TERM=", "xterm-256color");
+    buffer_add(&command->env_text, start->env.data, start->env.len);
     command->env = split(&command->env_text, &count);
     keep_last_of_each_name(command->env, count);
 
@@ -96,7 +99,7 @@ bool command_prepare(const LinkMessage *start, const Account *account, Command *
         return error_set(err, ERR_INVALID, "the command is empty");
     if (cwd.len > PATH_MAX || memchr(cwd.data, 0, cwd.len))
         return error_set(err, ERR_INVALID, "the working directory is too long or holds a NUL");
-    if (!prepare_env(&command, start->env, account, err)) {
+    if (!prepare_env(&command, start, account, err)) {
         command_free(&command);
         return false;
     }

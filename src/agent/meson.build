@@ -19,6 +19,7 @@ agent_program = executable(
   'counter.c',
   'flush.c',
   'identity.c',
+  'input.c',
   'loop.c',
   'main.c',
   'network.c',

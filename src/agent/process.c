@@ -54,6 +54,7 @@ struct Process {
 
     OutputQueue output;
     Capture captures[2];
+    Input input;
 };
 
 /* A released process lingers, while the host may at once start another in its place. */
@@ -97,29 +98,60 @@ static void close_pipes(Process *process)
 {
     capture_close(&process->captures[0]);
     capture_close(&process->captures[1]);
+    input_close(&process->input);
 }
 
-static void launch(Process *process, const LinkMessage *start)
+static bool open_terminal(Process *process, uint64_t size, int streams[3])
 {
-    AUTO_CLOSE int out = capture_open(&process->captures[0], &process->output, 1);
-    AUTO_CLOSE int errors = out < 0 ? -1 : capture_open(&process->captures[1], &process->output, 2);
-    if (errors < 0) {
-        spawn_refuse(&process->outcome, errno, "make a pipe");
-        return;
-    }
+    streams[0] = input_open_terminal(&process->input, size);
+    if (streams[0] >= 0 &&
+        capture_open_terminal(&process->captures[0], &process->output, process->input.watch.fd))
+        return true;
+    spawn_refuse(&process->outcome, errno == ENOSPC ? EAGAIN : errno, "make a terminal");
+    return false;
+}
 
+static bool open_pipes(Process *process, bool has_input, int streams[3])
+{
+    for (int i = has_input ? 0 : 1; i < 3; i++) {
+        streams[i] = i ? capture_open(&process->captures[i - 1], &process->output, i)
+                       : input_open_pipe(&process->input);
+        if (streams[i] < 0) {
+            spawn_refuse(&process->outcome, errno, "make a pipe");
+            return false;
+        }
+    }
+    return true;
+}
+
+static void spawn_in_cgroup(Process *process, const LinkMessage *start, const int streams[3])
+{
     AUTO_ERROR Error *err = NULL;
     Cgroup *cgroup = cgroup_take(&err);
     if (!cgroup) {
         process->outcome = (SpawnResult){ .refusal = LINK_REFUSAL_BUSY, .text = TAKE(err->text) };
         return;
     }
-    process->spawn = spawn_start(start, cgroup_place(cgroup), (int[]){ out, errors }, &process->pid,
-                                 &process->outcome);
+    process->spawn =
+        spawn_start(start, cgroup_place(cgroup), streams, &process->pid, &process->outcome);
     if (process->spawn)
         process->cgroup = cgroup;
     else
         cgroup_discard(cgroup); /* it may be the cause */
+}
+
+static void launch(Process *process, const LinkMessage *start)
+{
+    int streams[3] = { -1, -1, -1 };
+
+    if (start->number != LINK_INPUT_TERMINAL) {
+        if (open_pipes(process, start->number == LINK_INPUT_PIPE, streams))
+            spawn_in_cgroup(process, start, streams);
+    } else if (open_terminal(process, start->size, streams)) {
+        spawn_in_cgroup(process, start, (int[]){ streams[0], streams[0], streams[0] });
+    }
+    for (int i = 0; i < 3; i++)
+        fd_close(&streams[i]);
 }
 
 static bool has_room(void)
@@ -142,6 +174,7 @@ Process *process_start(const LinkMessage *start, const char *obstacle)
     process->id = start->process;
     process->output.budget = &budget;
     process->captures[0].pipe.fd = process->captures[1].pipe.fd = -1;
+    process->input = INPUT_NONE;
     process->start_time = clock_monotonic();
     process->deadline = timeout ? time_add(unheld_clock(), timeout) : NO_DEADLINE;
 
@@ -165,6 +198,19 @@ void process_follow(Process *process, uint64_t offset)
 void process_acknowledge(Process *process, uint64_t offset)
 {
     output_acknowledge(&process->output, offset);
+}
+
+Input *process_input(Process *process)
+{
+    return &process->input;
+}
+
+void process_set_terminal(Process *process, uint64_t size)
+{
+    if (size)
+        input_resize(&process->input, size);
+    else if (process->captures[0].is_terminal)
+        close_pipes(process);
 }
 
 static void signal_tree(Process *process, int number)
@@ -275,6 +321,7 @@ static void tend_exit(Process *process)
     }
     process->cause = cause_of_exit(process);
     process->state = PROCESS_DRAINING;
+    input_close(&process->input);
     capture_end(&process->captures[0]);
     capture_end(&process->captures[1]);
 }

@@ -113,6 +113,14 @@ static void on_signal(const LinkMessage *message)
            process ? process_signal(process, message->request, message->number) : ESRCH);
 }
 
+static void on_terminal(const LinkMessage *message)
+{
+    Process *process = process_find(message->process);
+
+    if (process)
+        process_set_terminal(process, message->size);
+}
+
 static void on_release(const LinkMessage *message)
 {
     Process *process = process_find(message->process);
@@ -186,6 +194,7 @@ static void receive(const LinkMessage *message)
         [LINK_HOST_TAKEN] = channels_receive,
         [LINK_CLOSE] = channels_receive,
         [LINK_SWEEP] = channels_receive,
+        [LINK_TERMINAL] = on_terminal,
     };
 
     if (message->type < COUNT_OF(handlers) && handlers[message->type])

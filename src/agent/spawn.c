@@ -6,6 +6,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/ioctl.h>
 
 #include "agent/account_files.h"
 #include "agent/command.h"
@@ -18,7 +19,8 @@ typedef enum { STEP_PREPARE, STEP_USER, STEP_DIRECTORY, STEP_SEARCH, STEP_EXECUT
 struct Spawn {
     Account account;
     Command command;
-    int outputs[2];
+    int streams[3];
+    bool has_terminal;
     TaskPlace place;
     Task *task;
 
@@ -45,8 +47,12 @@ static long prepare(const Spawn *spawn)
         if (spawn->place.joined[i] >= 0)
             result = task_syscall(SYS_write, spawn->place.joined[i], (long)"0", 1, 0);
     }
-    for (int i = 0; i < 2 && result >= 0; i++)
-        result = call(SYS_dup2, spawn->outputs[i], STDOUT_FILENO + i);
+    for (int i = 0; i < 3 && result >= 0; i++) {
+        if (spawn->streams[i] >= 0)
+            result = call(SYS_dup2, spawn->streams[i], i);
+    }
+    if (result >= 0 && spawn->has_terminal)
+        result = call(SYS_ioctl, STDIN_FILENO, TIOCSCTTY);
     if (result < 0)
         return result;
     return task_syscall(SYS_rt_sigprocmask, SIG_SETMASK, (long)&no_signals, 0, sizeof no_signals);
@@ -208,7 +214,7 @@ static bool resolve(Spawn *spawn, const LinkMessage *start, Error **err)
            command_prepare(start, &spawn->account, &spawn->command, err);
 }
 
-Spawn *spawn_start(const LinkMessage *start, const TaskPlace *place, const int outputs[2],
+Spawn *spawn_start(const LinkMessage *start, const TaskPlace *place, const int streams[3],
                    pid_t *pid, SpawnResult *result)
 {
     Spawn *spawn = xcalloc(1, sizeof *spawn);
@@ -222,9 +228,12 @@ Spawn *spawn_start(const LinkMessage *start, const TaskPlace *place, const int o
 
     /* /dev/stdout opens the pipe anew, which only its owner may do. */
     pid_t started = 0;
-    for (int i = 0; i < 2; i++) {
-        spawn->outputs[i] = outputs[i];
-        if (spawn->account.uid && fchown(outputs[i], spawn->account.uid, spawn->account.gid) < 0)
+    spawn->has_terminal = start->number == LINK_INPUT_TERMINAL;
+    gid_t group = spawn->has_terminal ? (gid_t)-1 : spawn->account.gid; /* it stays "tty" */
+    for (int i = 0; i < 3; i++) {
+        spawn->streams[i] = streams[i];
+        if (streams[i] >= 0 && spawn->account.uid &&
+            fchown(streams[i], spawn->account.uid, group) < 0)
             started = -errno;
     }
     spawn->cwd = "/";

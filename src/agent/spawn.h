@@ -15,8 +15,9 @@ typedef struct {
     char *cwd;
 } SpawnResult;
 
-/* `outputs` are pipes, which become the user's. NULL, with a refusal in `result`, on failure. */
-Spawn *spawn_start(const LinkMessage *start, const TaskPlace *place, const int outputs[2],
+/* `streams` become descriptors 0 to 2, and the user's; a first of -1 leaves /dev/null there.
+ * NULL, with a refusal in `result`, on failure. */
+Spawn *spawn_start(const LinkMessage *start, const TaskPlace *place, const int streams[3],
                    pid_t *pid, SpawnResult *result);
 /* False while the child is on its way. Otherwise fills `result` and frees the spawn. */
 bool spawn_finish(Spawn *spawn, SpawnResult *result);

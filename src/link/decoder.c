@@ -134,7 +134,7 @@ static LinkResult assemble(LinkDecoder *decoder, Frame *frame)
 /* Bytes after the last field belong to a later version. */
 static bool take_fields(Bytes payload, const WireField *field, LinkMessage *out)
 {
-    for (; field->kind != WIRE_END; field++) {
+    for (; field->kind != WIRE_END && (payload.len || !field->is_late); field++) {
         void *member = (char *)out + field->member;
         uint64_t len = LINK_NONCE_SIZE;
         if (field->kind == WIRE_BYTES && !bytes_take_number(&payload, WIRE_LENGTH_SIZE, &len))

@@ -31,7 +31,8 @@ typedef enum {
     LINK_HELLO = 1,   /* nonce, version */
     LINK_SET_CLOCK,   /* request, time; the agent answers only a non-zero request */
     LINK_RENEW,       /* request, data (entropy), text (host name): a clone's new identity */
-    LINK_START,       /* process, offset, time (timeout or 0), user, cwd, argv, env */
+    LINK_START,       /* process, offset, time (timeout or 0), user, cwd, argv, env, number
+                       * (a LinkInput), size */
     LINK_FOLLOW,      /* process, offset: send its events on this link, output from there */
     LINK_ACKNOWLEDGE, /* process, offset: the host has the output before it */
     LINK_SIGNAL,      /* request, process, number: to the whole tree */
@@ -47,6 +48,7 @@ typedef enum {
     LINK_HOST_TAKEN, /* channel, offset: the host is done with the bytes before it */
     LINK_CLOSE,      /* channel: forget it */
     LINK_SWEEP,      /* request (unused): close each channel that this connection has not opened */
+    LINK_TERMINAL,   /* process, size: resize its terminal, or with 0 hang it up */
 
     /* From the agent. */
     LINK_WELCOME = 64, /* nonce, version */
@@ -56,7 +58,7 @@ typedef enum {
     LINK_OUTPUT,       /* process, offset, number (1 stdout, 2 stderr), data */
     LINK_EXITED,       /* process, offset (the output's end), number (wait status), cause */
     LINK_UNKNOWN,      /* process: the answer to a LINK_FOLLOW for one that it does not hold */
-    LINK_OPENED,       /* channel */
+    LINK_OPENED,       /* channel, offset (what an input took from earlier channels) */
     LINK_GUEST_DATA,   /* as LINK_HOST_DATA */
     LINK_GUEST_TAKEN,  /* as LINK_HOST_TAKEN */
     LINK_FAILED,       /* channel, number (an errno), text: nothing more will come */
@@ -65,8 +67,13 @@ typedef enum {
 /* What a channel leads to. */
 typedef enum {
     LINK_CHANNEL_PORT = 1,  /* the TCP port in `process`, on the guest's loopback addresses */
+    LINK_CHANNEL_INPUT = 2, /* the stdin or terminal of `process`; nothing comes back */
     LINK_CHANNEL_FILES = 3, /* a worker of `user` for the request in `data`; see files.h */
 } LinkChannelKind;
+
+typedef enum { LINK_INPUT_NONE, LINK_INPUT_PIPE, LINK_INPUT_TERMINAL } LinkInput;
+
+#define LINK_SIZE(cols, rows) ((uint64_t)(cols) << 16 | (uint64_t)(rows))
 
 typedef enum {
     LINK_REFUSAL_INVALID = 1, /* an unknown user, a bad executable, a full disk */
@@ -94,6 +101,7 @@ typedef struct {
     uint64_t version;
     uint64_t number;
     uint64_t cause;
+    uint64_t size; /* a terminal's, by LINK_SIZE */
     Bytes nonce;
     Bytes data;
     Bytes text;

@@ -1,9 +1,10 @@
 #include "link/wire.h"
 
 // clang-format off
-#define NUMBER(name) { WIRE_NUMBER, offsetof(LinkMessage, name) }
-#define BYTES(name) { WIRE_BYTES, offsetof(LinkMessage, name) }
-#define NONCE { WIRE_NONCE, offsetof(LinkMessage, nonce) }
+#define NUMBER(name) { WIRE_NUMBER, offsetof(LinkMessage, name), false }
+#define LATE_NUMBER(name) { WIRE_NUMBER, offsetof(LinkMessage, name), true }
+#define BYTES(name) { WIRE_BYTES, offsetof(LinkMessage, name), false }
+#define NONCE { WIRE_NONCE, offsetof(LinkMessage, nonce), false }
 // clang-format on
 
 static const WireField layouts[][WIRE_FIELDS_MAX + 1] = {
@@ -11,7 +12,7 @@ static const WireField layouts[][WIRE_FIELDS_MAX + 1] = {
     [LINK_SET_CLOCK] = { NUMBER(request), NUMBER(time) },
     [LINK_RENEW] = { NUMBER(request), BYTES(data), BYTES(text) },
     [LINK_START] = { NUMBER(process), NUMBER(offset), NUMBER(time), BYTES(user), BYTES(cwd),
-                     BYTES(argv), BYTES(env) },
+                     BYTES(argv), BYTES(env), LATE_NUMBER(number), LATE_NUMBER(size) },
     [LINK_FOLLOW] = { NUMBER(process), NUMBER(offset) },
     [LINK_ACKNOWLEDGE] = { NUMBER(process), NUMBER(offset) },
     [LINK_SIGNAL] = { NUMBER(request), NUMBER(process), NUMBER(number) },
@@ -28,6 +29,7 @@ static const WireField layouts[][WIRE_FIELDS_MAX + 1] = {
     [LINK_HOST_TAKEN] = { NUMBER(channel), NUMBER(offset) },
     [LINK_CLOSE] = { NUMBER(channel) },
     [LINK_SWEEP] = { NUMBER(request) },
+    [LINK_TERMINAL] = { NUMBER(process), NUMBER(size) },
 
     [LINK_WELCOME] = { NONCE, NUMBER(version) },
     [LINK_DONE] = { NUMBER(request), NUMBER(number), BYTES(text) },
@@ -36,7 +38,7 @@ static const WireField layouts[][WIRE_FIELDS_MAX + 1] = {
     [LINK_OUTPUT] = { NUMBER(process), NUMBER(offset), NUMBER(number), BYTES(data) },
     [LINK_EXITED] = { NUMBER(process), NUMBER(offset), NUMBER(number), NUMBER(cause) },
     [LINK_UNKNOWN] = { NUMBER(process) },
-    [LINK_OPENED] = { NUMBER(channel) },
+    [LINK_OPENED] = { NUMBER(channel), LATE_NUMBER(offset) },
     [LINK_GUEST_DATA] = { NUMBER(channel), NUMBER(offset), NUMBER(number), BYTES(data) },
     [LINK_GUEST_TAKEN] = { NUMBER(channel), NUMBER(offset) },
     [LINK_FAILED] = { NUMBER(channel), NUMBER(number), BYTES(text) },

@@ -15,13 +15,14 @@ enum {
     FRAME_AGENT_PAYLOAD_MAX = LINK_OUTPUT_MAX + 64,
 };
 
-enum { WIRE_NUMBER_SIZE = 8, WIRE_LENGTH_SIZE = 4, WIRE_FIELDS_MAX = 8 };
+enum { WIRE_NUMBER_SIZE = 8, WIRE_LENGTH_SIZE = 4, WIRE_FIELDS_MAX = 9 };
 
 typedef enum { WIRE_END, WIRE_NUMBER, WIRE_BYTES, WIRE_NONCE } WireKind;
 
 typedef struct {
     WireKind kind;
     size_t member; /* its offset in LinkMessage */
+    bool is_late;  /* an older sender's message ends before it */
 } WireField;
 
 /* The type's fields in order, up to a WIRE_END. NULL for a type that this version lacks. */

@@ -76,6 +76,7 @@ void channels_on_message(Sandbox *sandbox, const LinkMessage *message)
         on_failed(channel, message);
     } else if (message->type == LINK_OPENED) {
         channel->is_opened = true;
+        channel->origin = MIN_OF(message->offset, INT64_MAX);
     } else if (!flow_receive(&channel->flow, message)) {
         AUTO_ERROR Error *cause = NULL;
         error_fill(&cause, ERR_UNAVAILABLE, "the guest sent more than it may");

@@ -13,6 +13,7 @@ struct Channel {
     Buffer arguments;
     Flow flow;
     bool is_opened;
+    uint64_t origin;
     Error *failure;
 
     pthread_cond_t changed;

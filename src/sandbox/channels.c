@@ -136,6 +136,18 @@ bool channel_await_opened(Channel *channel, int64_t deadline, Error **err)
     return true;
 }
 
+uint64_t channel_origin(Channel *channel)
+{
+    LOCK_SCOPE(&channel->sandbox->lock);
+    return channel->origin;
+}
+
+bool channel_is_sound(Channel *channel, Error **err)
+{
+    LOCK_SCOPE(&channel->sandbox->lock);
+    return is_sound(channel, err);
+}
+
 ssize_t channel_read(Channel *channel, void *out, size_t size, int64_t deadline, Error **err)
 {
     LOCK_SCOPE(&channel->sandbox->lock);
@@ -187,6 +199,8 @@ size_t channel_room(Channel *channel)
 void channel_end(Channel *channel)
 {
     LOCK_SCOPE(&channel->sandbox->lock);
+    if (!channel->flow.is_ended && !channel->failure)
+        note_traffic(channel->sandbox);
     flow_end(&channel->flow);
     channel_push(channel);
 }
@@ -195,6 +209,12 @@ uint64_t channel_delivered(Channel *channel)
 {
     LOCK_SCOPE(&channel->sandbox->lock);
     return MIN_OF(channel->flow.delivered, channel->flow.written);
+}
+
+bool channel_has_delivered_end(Channel *channel)
+{
+    LOCK_SCOPE(&channel->sandbox->lock);
+    return channel->flow.is_ended && flow_is_delivered(&channel->flow);
 }
 
 bool channel_drain(Channel *channel, int64_t deadline, Error **err)

@@ -28,6 +28,10 @@ void channel_close(Channel **channel);
  * guest's errno is in the detail "errno", by name. */
 
 bool channel_await_opened(Channel *channel, int64_t deadline, Error **err);
+/* Once an input is opened: how many bytes it took from earlier channels. */
+uint64_t channel_origin(Channel *channel);
+/* Whether it has not failed. */
+bool channel_is_sound(Channel *channel, Error **err);
 /* At least one byte, 0 at the end, or -1. */
 ssize_t channel_read(Channel *channel, void *out, size_t size, int64_t deadline, Error **err);
 /* All of it. It does not wait if the data fits in channel_room. */
@@ -37,6 +41,7 @@ size_t channel_room(Channel *channel);
 void channel_end(Channel *channel);
 /* How many bytes the guest has taken. */
 uint64_t channel_delivered(Channel *channel);
+bool channel_has_delivered_end(Channel *channel);
 /* Waits until the guest has taken all that was written. */
 bool channel_drain(Channel *channel, int64_t deadline, Error **err);
 /* False while the sandbox is paused, asleep or being saved, when silence is no fault. */

@@ -112,6 +112,7 @@ bool command_revoke(Sandbox *sandbox, Id id, Error **err)
         return false;
     if (command) {
         command->record.is_revoked = true;
+        relay_terminal(sandbox, command);
         command_announce(command);
     }
     return true;

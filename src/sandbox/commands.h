@@ -61,6 +61,9 @@ typedef enum {
 /* Before the first read: skips to the entry with this sequence number, and sets *next to the
  * number of the entry that will really come first. */
 SeekResult stream_seek(Stream *stream, uint64_t sequence, uint64_t *next);
+/* Instead of that: skips what was written before this stream opened. Gives whether there was any.
+ */
+bool stream_skip_past(Stream *stream);
 
 typedef enum { READ_ENTRY, READ_NOTHING_YET, READ_END, READ_FAILED } ReadResult;
 
@@ -69,3 +72,5 @@ ReadResult stream_read(Stream *stream, int64_t deadline, JournalEntry *out, Erro
 /* For poll: readable once there is more than at the last READ_NOTHING_YET. Only for STREAM_DRIVE.
  */
 int stream_event(const Stream *stream);
+/* For a command with a pty. */
+void stream_resize(Stream *stream, uint16_t cols, uint16_t rows);

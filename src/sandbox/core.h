@@ -51,6 +51,7 @@ typedef struct Operation {
 typedef struct Reader {
     int64_t position; /* it still needs the journal from here on */
     int event;        /* to be written at the next change, or -1 */
+    bool sets_pace;   /* the process may not get far ahead of it */
     struct Reader *next;
 } Reader;
 
@@ -60,10 +61,12 @@ typedef struct Command {
     int references;
     pthread_cond_t changed;
     Reader *readers;
+    uint64_t resized_to; /* the terminal's latest size, if it has been changed */
 
     uint64_t received;     /* the link offset up to which the journal has the output */
     uint64_t acknowledged; /* and up to which the agent has been told so */
     int64_t acknowledge_at;
+    bool is_outrunning; /* a reader that sets the pace is far behind */
     /* The journal refused output, which the agent still has. What follows it is passed over
      * until the process is followed again. */
     bool skipping;

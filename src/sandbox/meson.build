@@ -19,6 +19,7 @@ sandbox_dep = declare_dependency(
     'files.c',
     'fork.c',
     'guest.c',
+    'input.c',
     'isolation.c',
     'journal.c',
     'lifecycle.c',

@@ -15,6 +15,8 @@
 #define OVERRUN_MAX (4 * MIB)
 /* This much is accepted on a nearly full disk, so that one can still look around and clean up. */
 #define SMALL_OUTPUT (64 * KIB)
+/* How far a terminal may get ahead of its viewer, who has to see all that before Ctrl-C shows. */
+#define TERMINAL_LEAD_MAX (512 * KIB)
 
 enum { EXIT_CODE_TIMED_OUT = 124, EXIT_CODE_SIGNALED = 128, GUEST_TEXT_MAX = 4096 };
 
@@ -62,7 +64,23 @@ void relay_start(Sandbox *sandbox, Command *command)
                                        .cwd = bytes_of_text(record->cwd ? record->cwd : ""),
                                        .argv = buffer_bytes(&argv),
                                        .env = buffer_bytes(&env),
+                                       .number = record->pty           ? LINK_INPUT_TERMINAL
+                                                 : record->takes_input ? LINK_INPUT_PIPE
+                                                                       : LINK_INPUT_NONE,
+                                       .size = LINK_SIZE(json_get_int(record->pty, "cols"),
+                                                         json_get_int(record->pty, "rows")),
                                    });
+}
+
+void relay_terminal(const Sandbox *sandbox, const Command *command)
+{
+    const CommandRecord *record = &command->record;
+
+    if (sandbox->link && record->pty && (record->is_revoked || command->resized_to))
+        guest_link_send(sandbox->link,
+                        &(LinkMessage){ .type = LINK_TERMINAL,
+                                        .process = (uint64_t)record->process,
+                                        .size = record->is_revoked ? 0 : command->resized_to });
 }
 
 static void follow(Sandbox *sandbox, Command *command)
@@ -72,6 +90,7 @@ static void follow(Sandbox *sandbox, Command *command)
         relay_start(sandbox, command);
     else if (command->record.state == COMMAND_OPEN)
         tell(sandbox, LINK_FOLLOW, (uint64_t)command->record.process, command->acknowledged);
+    relay_terminal(sandbox, command);
 }
 
 static void on_connected(void *context)
@@ -186,6 +205,16 @@ static bool make_room(const Sandbox *sandbox, Command *command)
     return journal_size(&command->journal) <= output_limit(sandbox);
 }
 
+static bool outruns_viewer(const Command *command)
+{
+    for (const Reader *reader = command->readers; reader; reader = reader->next) {
+        if (reader->sets_pace &&
+            command->journal.end.position - reader->position > TERMINAL_LEAD_MAX)
+            return true;
+    }
+    return false;
+}
+
 static bool may_store(const Sandbox *sandbox, Command *command)
 {
     make_room(sandbox, command);
@@ -273,7 +302,9 @@ static void on_message(void *context, const LinkMessage *message)
 /* Withholding this is what makes a process wait for its slowest reader. */
 static int64_t acknowledge(Sandbox *sandbox, Command *command, int64_t now)
 {
-    if (command->received == command->acknowledged || !make_room(sandbox, command))
+    command->is_outrunning = outruns_viewer(command);
+    if (command->received == command->acknowledged || !make_room(sandbox, command) ||
+        command->is_outrunning)
         return NO_DEADLINE;
     if (command->received - command->acknowledged < LINK_WINDOW / 4 &&
         now < command->acknowledge_at)
@@ -295,7 +326,8 @@ static int64_t look_after(Sandbox *sandbox, Command *command, int64_t now)
     /* Time counts only while the guest runs and its output is taken. */
     if (!command->give_up_at || !sandbox->admits)
         return next;
-    if (command->skipping || journal_size(&command->journal) > output_limit(sandbox))
+    if (command->skipping || command->is_outrunning ||
+        journal_size(&command->journal) > output_limit(sandbox))
         command->give_up_at = MAX_OF(command->give_up_at, now + TIMEOUT_GRACE);
     if (now < command->give_up_at)
         return MIN_OF(next, command->give_up_at);
@@ -331,6 +363,9 @@ void relay_attach(Sandbox *sandbox)
 
 void relay_reader_moved(Sandbox *sandbox, const Command *command)
 {
-    if (sandbox->link && journal_size(&command->journal) > output_limit(sandbox))
+    bool may_be_held =
+        journal_size(&command->journal) > output_limit(sandbox) || command->is_outrunning;
+
+    if (sandbox->link && may_be_held)
         guest_link_poke(sandbox->link);
 }

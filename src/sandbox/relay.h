@@ -37,5 +37,7 @@ bool commands_inherit(Db *db, const SandboxRecord *heir, const json_t *bequest, 
 void relay_attach(Sandbox *sandbox);
 /* Tells the guest to start a command that has just been enlisted. */
 void relay_start(Sandbox *sandbox, Command *command);
+/* Tells the guest of a terminal's new size, or that its session is revoked. */
+void relay_terminal(const Sandbox *sandbox, const Command *command);
 /* A reader has moved on or left, so a process that waited for it may go on. */
 void relay_reader_moved(Sandbox *sandbox, const Command *command);

@@ -81,6 +81,9 @@ static bool join_live(Stream *stream, CommandRecord *record, Error **err)
             return error_set(err, ERR_INVALID, "a command with a pty starts only over a WebSocket");
         if (!access_await(sandbox, ACTIVITY_COMMAND, err))
             return false;
+    } else if (stream->mode == STREAM_DRIVE && !command_has_ended(record)) {
+        if (!access_await(sandbox, ACTIVITY_ACCESS, err))
+            return false;
     } else if (follows && !command_has_ended(record)) {
         access_request(sandbox, ACTIVITY_ACCESS, NULL); /* asleep or not, it can be replayed */
     }
@@ -117,7 +120,10 @@ static bool register_reader(Stream *stream, Error **err)
     LOCK_SCOPE(&sandbox->lock);
 
     stream->cursor.next = command->journal.first;
-    stream->reader = (Reader){ command->journal.first.position, -1, command->readers };
+    stream->reader = (Reader){ .position = command->journal.first.position,
+                               .event = -1,
+                               .sets_pace = stream->mode == STREAM_DRIVE && command->record.pty,
+                               .next = command->readers };
     command->readers = &stream->reader;
     if (stream->mode != STREAM_SO_FAR) {
         if (!await_start(stream, err))
@@ -214,6 +220,13 @@ SeekResult stream_seek(Stream *stream, uint64_t sequence, uint64_t *next)
     return SEEK_EXACT;
 }
 
+bool stream_skip_past(Stream *stream)
+{
+    if (!stream->has_launched)
+        stream->cursor.next = stream->known_end;
+    return stream->cursor.next.sequence > 1;
+}
+
 /* Tells the journal what this reader is done with, and learns what is new. */
 static ReadResult catch_up(Stream *stream, int64_t deadline)
 {
@@ -264,4 +277,14 @@ ReadResult stream_read(Stream *stream, int64_t deadline, JournalEntry *out, Erro
 int stream_event(const Stream *stream)
 {
     return stream->event;
+}
+
+void stream_resize(Stream *stream, uint16_t cols, uint16_t rows)
+{
+    LOCK_SCOPE(&stream->sandbox->lock);
+
+    stream->command->resized_to = LINK_SIZE(cols, rows);
+    /* Otherwise it is sent when the command is next followed. */
+    if (stream->sandbox->admits)
+        relay_terminal(stream->sandbox, stream->command);
 }

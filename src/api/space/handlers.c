@@ -103,9 +103,7 @@ bool sink_send_frame(EventSink *sink, const char *type, uint64_t id, json_t *fie
 
 void sink_send_attached(EventSink *sink, const SessionRecord *session)
 {
-    sink_send_frame(sink, "attached", 0,
-                    json_pack("{so si ss}", "session_id", session_id_view(session),
-                              "route_generation", 1, "current_node_id", "local"));
+    sink_send_frame(sink, "attached", 0, attached_view(session));
 }
 
 void sink_send_error(EventSink *sink, const char *code, const Error *error)

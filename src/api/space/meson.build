@@ -13,6 +13,7 @@ space_sources = files(
   'map_request.c',
   'policy_request.c',
   'process_events.c',
+  'process_socket.c',
   'record_route.c',
   'runtime_routes.c',
   'sandbox_request.c',

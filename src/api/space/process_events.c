@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "api/space/session_views.h"
 #include "api/space/views.h"
 #include "http/stream.h"
 
@@ -46,10 +47,15 @@ bool process_send_opening(EventSink *sink, Stream *stream, StreamOpening opening
 
     if (opening.lead)
         sink_send_frame(sink, "command", 0, json_pack("{sO}", "command", opening.lead));
-    sink_send_attached(sink, &session);
+    json_t *attached = attached_view(&session);
+    if (opening.input_bytes)
+        json_object_set(attached, "input_bytes", opening.input_bytes);
+    sink_send_frame(sink, "attached", 0, attached);
     sink_send_frame(sink, "process_started", 0,
                     json_pack("{sO sI}", "process_id", id, "pid", (json_int_t)command.pid));
 
+    if (opening.skips_past)
+        return stream_skip_past(stream);
     SeekResult seek = stream_seek(stream, sequence_after(opening.last_event_id), &next);
     if (seek == SEEK_EXACT)
         return false;

@@ -8,6 +8,8 @@ typedef struct {
     int status;
     json_t *lead;           /* a Command for the first frame, or NULL */
     uint64_t last_event_id; /* 0: from the start */
+    bool skips_past;        /* only new output, instead */
+    json_t *input_bytes;    /* for `attached`, or NULL */
 } StreamOpening;
 
 /* Starts the command if it is pending. A failure comes before the first frame, or not at all. */

@@ -3,7 +3,7 @@
 
 #include "api/space/file_watch.h"
 #include "api/space/process_events.h"
-#include "api/space/session_socket.h"
+#include "api/space/process_socket.h"
 #include "api/space/session_views.h"
 #include "http/stream.h"
 
@@ -18,7 +18,8 @@ static const struct {
     SocketServer *socket;
     bool shares_socket; /* it takes many WebSockets at once */
 } kinds[SESSION_KIND_COUNT] = {
-    [SESSION_PROCESS] = { .events = process_events_follow },
+    [SESSION_PROCESS] = { .events = process_events_follow, .socket = process_socket_serve },
+    [SESSION_TERMINAL] = { .socket = process_socket_serve },
     [SESSION_FILE_WATCH] = { .events = watch_events_follow, .socket = watch_socket_serve },
 };
 

@@ -61,3 +61,9 @@ json_t *session_view(const SessionRecord *session, const Token *token)
         json_timestamp(session->created_at), "updated_at", json_timestamp(session->updated_at),
         "expires_at", json_timestamp(session->expires_at));
 }
+
+json_t *attached_view(const SessionRecord *session)
+{
+    return json_pack("{so si ss}", "session_id", session_id_view(session), "route_generation", 1,
+                     "current_node_id", "local");
+}

@@ -13,3 +13,5 @@ json_t *session_id_view(const SessionRecord *session);
 json_t *attach_view(const SessionRecord *session, const Token *token);
 /* The reply of every route that creates a session. With no token, `attach` is null. */
 json_t *session_view(const SessionRecord *session, const Token *token);
+/* The fields of an `attached` frame. */
+json_t *attached_view(const SessionRecord *session);
