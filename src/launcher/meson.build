@@ -22,6 +22,8 @@ launcher_dep = declare_dependency(
     'launcher.c',
     'qemu_install.c',
     'qemu_jail.c',
+    'requests.c',
+    'requests_proc.c',
     'serve.c',
     'syscall_filter.c',
     dependencies: launcher_needs,
