@@ -107,7 +107,8 @@ static bool open_files(Cgroup *cgroup, Error **err)
     if (pids < 0 || !file_put(pids, "pids.max", tasks_max_text, err))
         return false;
     AUTO_CLOSE int memory = open_controller(cgroup, parents.memory, &place->joined[1], err);
-    if (memory < 0)
+    if (memory < 0 || (parents.memory >= 0 &&
+                       !file_put(memory, "memory.limit_in_bytes", parents.memory_limit, err)))
         return false;
     cgroup->events.fd = file_open(place->directory, "cgroup.events", O_RDONLY, err);
     cgroup->memory_events = file_open(

@@ -17,6 +17,8 @@ typedef struct {
     int memory;
     int pids;
     bool hides_path; /* from the commands, where it is the host's */
+    /* On v1, the parent's limit again: programs look for theirs only in their own cgroup. */
+    const char *memory_limit;
 } CgroupParents;
 
 bool cgroups_open(CgroupParents given, uint64_t tasks_max, Error **err);

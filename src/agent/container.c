@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <linux/capability.h>
+#include <stdio.h>
 #include <sys/prctl.h>
 
 #include "agent/boot.h"
@@ -39,9 +40,12 @@ static bool find_controller(int fd, const char *change, int *legacy, Error **err
 /* The commands' limit lies below the container's, so the kernel kills among them alone. */
 static bool share_out_resources(uint64_t memory_mib, Error **err)
 {
-    CgroupParents parents = { .unified = CONTAINER_FD_CGROUP, .hides_path = true };
-    AUTO_FREE char *limit = xasprintf("%llu", memory_mib * (unsigned long long)MIB);
+    static char limit[24];
+    CgroupParents parents = { .unified = CONTAINER_FD_CGROUP,
+                              .hides_path = true,
+                              .memory_limit = limit };
 
+    snprintf(limit, sizeof limit, "%llu", memory_mib * (unsigned long long)MIB);
     processes_set_budget(output_budget_for(memory_mib * MIB));
     return find_controller(CONTAINER_FD_MEMORY_CGROUP, "+memory", &parents.memory, err) &&
            find_controller(CONTAINER_FD_PIDS_CGROUP, "+pids", &parents.pids, err) &&

@@ -99,7 +99,8 @@ static bool share_out_resources(Error **err)
     int commands = dir_make(AT_FDCWD, "/sys/fs/cgroup/commands", 0755, err);
     return commands >= 0 && file_put(commands, "cgroup.subtree_control", "+memory +pids", err) &&
            pressure_guard(commands, 2 * output_budget + 4 * MIB, err) &&
-           cgroups_open((CgroupParents){ commands, -1, -1, false }, memory / MEMORY_PER_TASK, err);
+           cgroups_open((CgroupParents){ commands, .memory = -1, .pids = -1 },
+                        memory / MEMORY_PER_TASK, err);
 }
 
 static int start_machine(Error **err)

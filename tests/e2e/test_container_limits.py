@@ -138,6 +138,11 @@ def test_processor_time_is_limited(server, sandbox):
     assert (quota.read_text().split()[0], sandbox.output(["nproc"])) == ("100000", "1")
 
 
+def test_a_program_that_sizes_itself_finds_the_limit_on_memory(sandbox):
+    found = int(sandbox.output(["node", "-p", "process.constrainedMemory()"]))
+    assert MEMORY_MIB <= found / MIB <= MEMORY_MIB + 64
+
+
 def test_a_snapshot_of_a_busy_disk_is_whole(server):
     churn = """
         cd; mkdir d; i=0
