@@ -64,3 +64,19 @@ void timestamp_format(int64_t wall, char out[TIMESTAMP_SIZE])
     size_t len = strftime(out, TIMESTAMP_SIZE, "%Y-%m-%dT%H:%M:%S", &utc);
     snprintf(out + len, TIMESTAMP_SIZE - len, ".%06dZ", (int)(time.tv_nsec / 1000));
 }
+
+bool timestamp_parse(const char *text, int64_t *wall)
+{
+    struct tm utc = { 0 };
+    const char *rest = text ? strptime(text, "%Y-%m-%dT%H:%M:%S", &utc) : NULL;
+    int64_t fraction = 0;
+
+    if (!rest)
+        return false;
+    if (*rest == '.') {
+        for (int64_t unit = SECOND / 10; *++rest >= '0' && *rest <= '9'; unit /= 10)
+            fraction += (*rest - '0') * unit;
+    }
+    return rest[0] == 'Z' && !rest[1] && !__builtin_mul_overflow(timegm(&utc), SECOND, wall) &&
+           !__builtin_add_overflow(*wall, fraction, wall);
+}

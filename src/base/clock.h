@@ -1,6 +1,7 @@
 /* Times and durations are signed nanoseconds. A deadline is on the monotonic clock. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <time.h>
 
@@ -24,3 +25,5 @@ struct timespec timespec_of(int64_t time);
 void clock_sleep(int64_t duration);
 /* RFC 3339 in UTC, with microseconds. */
 void timestamp_format(int64_t wall, char out[TIMESTAMP_SIZE]);
+/* The reverse, with any number of decimals. NULL, and a time beyond 2262, is false. */
+bool timestamp_parse(const char *text, int64_t *wall);

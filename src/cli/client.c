@@ -1,6 +1,9 @@
 #include "cli/client.h"
 
+#include <string.h>
+
 #include "base/log.h"
+#include "base/utf8.h"
 #include "cli/interrupt.h"
 
 #define PATIENCE (1 * MINUTE)
@@ -8,6 +11,29 @@
 #define PAUSE_MIN (20 * MILLISECOND)
 #define PAUSE_MAX (1 * SECOND)
 #define DELETE_TIME (5 * MINUTE)
+#define ACTION_TIME (1 * HOUR)
+
+/* `wake` is the request that the API says would help. */
+static const char *advice_for(const char *wake)
+{
+    const char *verb = wake ? strrchr(wake, ':') : NULL;
+
+    return text_equal(verb, ":wake")    ? "; `berth wake` makes it run"
+           : text_equal(verb, ":start") ? "; `berth start` makes it run"
+                                        : "";
+}
+
+static const char *detail_of(const json_t *error, const char *key)
+{
+    const json_t *detail;
+    size_t index;
+
+    json_array_foreach (json_object_get(error, "details"), index, detail) {
+        if (text_equal(json_get_text(detail, "key"), key))
+            return json_get_text(detail, "value");
+    }
+    return NULL;
+}
 
 bool client_refusal(const json_t *refusal, long status, Error **err)
 {
@@ -25,7 +51,7 @@ bool client_refusal(const json_t *refusal, long status, Error **err)
     if (json_get_bool(error, "retryable") && !text_equal(code, "capacity_unavailable") &&
         !text_equal(code, "internal"))
         kind = ERR_UNAVAILABLE;
-    return error_set(err, kind, "%s (%s)", message, code);
+    return error_set(err, kind, "%s (%s)%s", message, code, advice_for(detail_of(error, "wake")));
 }
 
 static json_t *parse_body(const Reply *reply)
@@ -99,6 +125,16 @@ const char *client_get_id(const json_t *reply, const char *key, const char *pref
     return NULL;
 }
 
+const char *client_get_token(const json_t *reply, Error **err)
+{
+    const char *token = json_get_text(json_object_get(reply, "attach"), "token");
+
+    if (token && !utf8_has_control(bytes_of_text(token)))
+        return token;
+    error_fill(err, ERR_PRECONDITION, "the server's reply has no valid attach token");
+    return NULL;
+}
+
 static bool has_ended(const json_t *operation)
 {
     const char *state = json_get_text(operation, "state");
@@ -109,32 +145,57 @@ static bool has_succeeded(const json_t *operation, Error **err)
 {
     const char *state = json_get_text(operation, "state");
     const char *code = json_get_text(operation, "terminal_error_code");
-    const char *message = json_get_text(json_object_get(operation, "terminal_error"), "message");
+    const json_t *error = json_object_get(operation, "terminal_error");
+    const char *message = json_get_text(error, "message");
 
     return text_equal(state, "succeeded") ||
            error_set(err, text_equal(code, "not_found") ? ERR_NOT_FOUND : ERR_PRECONDITION,
-                     "%s (%s)", message ? message : "no reason was given", code ? code : state);
+                     "%s (%s)%s", message ? message : "no reason was given", code ? code : state,
+                     advice_for(json_get_text(error, "wake")));
 }
 
-bool client_await(Client *client, const json_t *accepted, int64_t deadline, Error **err)
+/* The operation, once it has succeeded. */
+static json_t *await(Client *client, const json_t *accepted, int64_t deadline, Error **err)
 {
     const char *id = client_get_id(accepted, "operation_id", "op_", err);
     if (!id)
-        return false;
+        return NULL;
     AUTO_FREE char *path = xasprintf("/v1/operations/%s", id);
     AUTO_JSON json_t *operation = json_incref(json_object_get(accepted, "operation"));
     Transfer poll = { .method = "GET", .url = path, .prefer_wait = CLIENT_WAIT_SECONDS };
 
     while (!has_ended(operation)) {
-        if (clock_monotonic() > deadline)
-            return error_set(err, ERR_TIMEOUT, "operation %s has not ended in time", id);
+        if (clock_monotonic() > deadline) {
+            error_fill(err, ERR_TIMEOUT, "operation %s has not ended in time", id);
+            return NULL;
+        }
         if (operation && !interrupt_sleep(PAUSE_MIN, err))
-            return false;
+            return NULL;
         json_decref(operation);
         if (!(operation = client_call(client, poll, err)))
-            return false;
+            return NULL;
     }
-    return has_succeeded(operation, err);
+    return has_succeeded(operation, err) ? TAKE(operation) : NULL;
+}
+
+bool client_await(Client *client, const json_t *accepted, int64_t deadline, Error **err)
+{
+    AUTO_JSON json_t *operation = await(client, accepted, deadline, err);
+    return operation != NULL;
+}
+
+json_t *client_act(Client *client, const char *sandbox_id, const char *verb, const json_t *body,
+                   Error **err)
+{
+    AUTO_FREE char *path = xasprintf("/v1/sandboxes/%s:%s", sandbox_id, verb);
+    Id key = id_new();
+    Transfer request = { "POST", path, .body = body, .idempotency_key = key.text,
+                         .prefer_wait = CLIENT_WAIT_SECONDS };
+    AUTO_JSON json_t *accepted = client_call(client, request, err);
+    AUTO_JSON json_t *operation =
+        accepted ? await(client, accepted, deadline_in(ACTION_TIME), err) : NULL;
+
+    return operation ? json_or_null(json_object_get(operation, "result")) : NULL;
 }
 
 bool client_delete_sandbox(Client *client, const char *sandbox_id, Error **err)

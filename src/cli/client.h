@@ -27,11 +27,16 @@ json_t *client_call(Client *client, Transfer transfer, Error **err);
 
 /* Waits for the operation in a 202 reply to succeed. */
 bool client_await(Client *client, const json_t *accepted, int64_t deadline, Error **err);
+/* POST {sandbox}:VERB, with a body or NULL. Gives the operation's result once it has succeeded. */
+json_t *client_act(Client *client, const char *sandbox_id, const char *verb, const json_t *body,
+                   Error **err);
 /* Returns once it is gone. A sandbox that does not exist is fine. */
 bool client_delete_sandbox(Client *client, const char *sandbox_id, Error **err);
 
 /* The member, if it is a well-formed id with that prefix and so is safe in a URL. Else NULL. */
 const char *client_get_id(const json_t *reply, const char *key, const char *prefix, Error **err);
+/* The attach token of a command or a session, if it is safe in a header. Else NULL. */
+const char *client_get_token(const json_t *reply, Error **err);
 /* The error in a reply's body or an error frame. Always false. */
 bool client_refusal(const json_t *refusal, long status, Error **err);
 

@@ -15,6 +15,8 @@ typedef struct {
     const char *summary;
 } Command;
 
+extern const Command command_table[];
+
 int command_serve(const Settings *settings, Error **err);
 int command_init(const Settings *settings, Error **err);
 int command_env(const Settings *settings, Error **err);
@@ -25,6 +27,25 @@ int command_destroy(const Settings *settings, Error **err);
 int command_runtime_list(const Settings *settings, Error **err);
 int command_runtime_install(const Settings *settings, Error **err);
 int command_runtime_default(const Settings *settings, Error **err);
+int command_create(const Settings *settings, Error **err);
+int command_ls(const Settings *settings, Error **err);
+int command_inspect(const Settings *settings, Error **err);
+int command_exec(const Settings *settings, Error **err);
+int command_shell(const Settings *settings, Error **err);
+int command_logs(const Settings *settings, Error **err);
+int command_cp(const Settings *settings, Error **err);
+int command_port(const Settings *settings, Error **err);
+int command_pause(const Settings *settings, Error **err);
+int command_suspend(const Settings *settings, Error **err);
+int command_wake(const Settings *settings, Error **err);
+int command_stop(const Settings *settings, Error **err);
+int command_start(const Settings *settings, Error **err);
+int command_snapshot(const Settings *settings, Error **err);
+int command_snapshots(const Settings *settings, Error **err);
+int command_rollback(const Settings *settings, Error **err);
+int command_fork(const Settings *settings, Error **err);
+int command_rm(const Settings *settings, Error **err);
+int command_completion(const Settings *settings, Error **err);
 
 static inline int exit_status(bool succeeded)
 {

@@ -104,7 +104,13 @@ bool connection_open(Connection *connection, const Settings *settings, bool may_
         return endpoint_from_environment(&connection->client.endpoint, err);
     connection->client.relocate = relocate;
     connection->client.context = connection;
-    return establish(connection, err);
+    AUTO_ERROR Error *failure = NULL;
+    if (establish(connection, &failure))
+        return true;
+    if (may_start || failure->kind != ERR_NOT_FOUND)
+        return error_move(err, &failure);
+    return error_set(err, ERR_NOT_FOUND, "%s; start one with `berth serve`, or set SPACE_API_URL",
+                     failure->text);
 }
 
 void connection_close(Connection *connection)
@@ -113,4 +119,12 @@ void connection_close(Connection *connection)
         on_demand_leave(&connection->state);
     state_close(&connection->state);
     endpoint_free(&connection->client.endpoint);
+}
+
+bool connection_use(const Settings *settings, ClientWork *work, Error **err)
+{
+    AUTO_CONNECTION Connection connection;
+
+    return connection_open(&connection, settings, false, err) &&
+           work(&connection.client, settings, err);
 }

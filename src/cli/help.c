@@ -25,8 +25,9 @@ char *help_overview(const Command *commands, const char *group)
 
 static void add_setting(Buffer *text, const Setting *setting)
 {
-    AUTO_FREE char *flag =
-        xasprintf("--%s %s", setting->name, setting->placeholder ? setting->placeholder : "");
+    const char letter[] = { setting->letter ? ',' : '\0', ' ', '-', setting->letter, '\0' };
+    AUTO_FREE char *flag = xasprintf("--%s%s %s", setting->name, letter,
+                                     setting->placeholder ? setting->placeholder : "");
     AUTO_FREE char *range = setting_range(setting);
 
     buffer_printf(text, "  %-*s%s\n", FLAG_COLUMN, flag, setting->help);

@@ -7,9 +7,20 @@
 #include "base/clock.h"
 #include "base/file.h"
 
+/* timeout(1) and sudo deliver one signal twice. */
+#define ECHO_TIME (200 * MILLISECOND)
+
 static volatile sig_atomic_t first_signal;
 static int event = -1;
 static bool held;
+
+static struct {
+    volatile sig_atomic_t is_on;
+    volatile sig_atomic_t is_due;
+    _Atomic int64_t came_at;
+    void (*handle)(void *context);
+    void *context;
+} diversion;
 
 sigset_t stop_signals(void)
 {
@@ -39,8 +50,15 @@ static void note_signal(int number)
 {
     int saved_errno = errno;
 
-    if (!first_signal)
+    bool is_diverted = number == SIGINT && diversion.is_on;
+    if (is_diverted && !diversion.came_at) {
+        diversion.came_at = clock_monotonic();
+        diversion.is_due = true;
+    } else if (is_diverted && clock_monotonic() - diversion.came_at < ECHO_TIME) {
+        return;
+    } else if (!first_signal) {
         first_signal = number;
+    }
     eventfd_write(event, 1);
     errno = saved_errno;
 }
@@ -64,8 +82,22 @@ int interrupt_fd(void)
     return held ? -1 : event;
 }
 
+static void forget_wake_up(void)
+{
+    eventfd_t count;
+
+    eventfd_read(event, &count);
+    if (first_signal)
+        eventfd_write(event, 1);
+}
+
 bool interrupt_check(Error **err)
 {
+    if (diversion.is_due) {
+        diversion.is_due = false;
+        forget_wake_up();
+        diversion.handle(diversion.context);
+    }
     return held || !first_signal || error_set(err, ERR_INTERNAL, "interrupted");
 }
 
@@ -86,4 +118,31 @@ void interrupt_pass_on(void)
         return;
     signal(first_signal, SIG_DFL);
     raise(first_signal);
+}
+
+bool interrupt_await(int fd, Error **err)
+{
+    struct pollfd events[] = { { fd, POLLIN, 0 }, { interrupt_fd(), POLLIN, 0 } };
+
+    while (interrupt_check(err)) {
+        if (poll(events, COUNT_OF(events), -1) > 0 && events[0].revents)
+            return true;
+    }
+    return false;
+}
+
+void interrupt_divert(void (*handle)(void *context), void *context)
+{
+    diversion.handle = handle;
+    diversion.context = context;
+    diversion.is_on = true;
+}
+
+void interrupt_end_diversion(bool counts)
+{
+    diversion.is_on = false;
+    diversion.is_due = false;
+    if (counts && diversion.came_at && !first_signal)
+        first_signal = SIGINT;
+    forget_wake_up();
 }

@@ -22,3 +22,11 @@ bool interrupt_sleep(int64_t duration, Error **err);
 void interrupt_hold(void);
 /* Dies of the signal that came, if any, since a shell ends a loop only then. */
 void interrupt_pass_on(void);
+
+/* Until the descriptor is readable. */
+bool interrupt_await(int fd, Error **err);
+
+/* The next SIGINT cuts nothing short: interrupt_check calls `handle` for it instead. */
+void interrupt_divert(void (*handle)(void *context), void *context);
+/* With `counts`, a SIGINT that was diverted is taken as a signal after all. */
+void interrupt_end_diversion(bool counts);

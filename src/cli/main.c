@@ -7,29 +7,6 @@
 #include "cli/suggest.h"
 #include "cli/terminal.h"
 
-static const Command commands[] = {
-    { "run", COMMAND_RUN, command_run, "-- PROGRAM [ARGUMENT...]", 1, SIZE_MAX,
-      "Run a program in a new sandbox, then delete the sandbox" },
-    { "serve", COMMAND_SERVE, command_serve, "", 0, 0, "Serve the API" },
-    { "env", COMMAND_ENV, command_env, "", 0, 0,
-      "Print the variables that point a client at the server" },
-    { "record", COMMAND_RECORD, command_record, "SANDBOX_ID", 1, 1,
-      "Print the record of a sandbox, also of a deleted one" },
-    { "init", COMMAND_INIT, command_init, "[TEMPLATE...]", 0, SIZE_MAX,
-      "Fetch the guest kernel and Firecracker, and build templates (default: seed)" },
-    { "runtime list", COMMAND_RUNTIME_LIST, command_runtime_list, "", 0, 0,
-      "List the runtimes, what each can do, and why one is unavailable" },
-    { "runtime install", COMMAND_RUNTIME_INSTALL, command_runtime_install, "fc", 1, 1,
-      "Install Firecracker, from its official release or from a file" },
-    { "runtime default", COMMAND_RUNTIME_DEFAULT, command_runtime_default, "[NAME]", 0, 1,
-      "Show or store the default runtime: fc, qemu or container" },
-    { "doctor", COMMAND_DOCTOR, command_doctor, "", 0, 0,
-      "Try everything that Berth needs of this host, and tell the repairs" },
-    { "destroy", COMMAND_DESTROY, command_destroy, "", 0, 0,
-      "Remove a state directory with its server and all its sandboxes" },
-    { 0 },
-};
-
 /* Otherwise the first file that is opened would receive the output. Writes to these still fail. */
 static void occupy_standard_descriptors(void)
 {
@@ -41,7 +18,7 @@ static void occupy_standard_descriptors(void)
 
 static bool is_group(const char *word)
 {
-    for (const Command *command = commands; command->name; command++) {
+    for (const Command *command = command_table; command->name; command++) {
         if (command_name_in(command, word))
             return true;
     }
@@ -53,7 +30,7 @@ static const Command *find_command(const char *group, const char *name, Error **
     Suggestion suggestion = { .typed = name };
     AUTO_FREE char *help = xasprintf("berth %s%s--help", group ? group : "", group ? " " : "");
 
-    for (const Command *command = commands; name && command->name; command++) {
+    for (const Command *command = command_table; name && command->name; command++) {
         const char *candidate = command_name_in(command, group);
         if (!candidate)
             continue;
@@ -85,7 +62,8 @@ static bool check_operands(const Command *command, const TextList *operands, Err
 
 static int print_help(const char *group, const Command *command, Error **err)
 {
-    AUTO_FREE char *text = command ? help_for_command(command) : help_overview(commands, group);
+    AUTO_FREE char *text =
+        command ? help_for_command(command) : help_overview(command_table, group);
     return exit_status(print_text(text, err));
 }
 

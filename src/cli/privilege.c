@@ -50,7 +50,10 @@ bool privilege_gain(const Settings *settings, const char *why, Error **err)
         text_list_add(&words, buffer_text(&kept));
     text_list_add(&words, "--");
     text_list_add(&words, self);
-    for (char *const *word = settings->argv + 1; *word; word++)
+    text_list_add(&words, settings->argv[1]);
+    if (settings->run.inputs.count || settings->run.outputs.count || settings->run.record)
+        text_list_add(&words, "--files-as-sudo-user");
+    for (char *const *word = settings->argv + 2; *word; word++)
         text_list_add(&words, *word);
     text_list_add(&words, NULL);
 

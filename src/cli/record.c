@@ -1,10 +1,14 @@
 #include "cli/commands.h"
 #include "cli/connection.h"
+#include "cli/sandbox/lookup.h"
 #include "cli/terminal.h"
 
-static bool print_record(Client *client, Id sandbox, Error **err)
+static bool print_record(Client *client, const Settings *settings, Error **err)
 {
-    AUTO_FREE char *path = xasprintf("/v1/sandboxes/sbx_%s/record", sandbox.text);
+    AUTO_FREE char *id = lookup_sandbox_id(client, settings->operands.items[0], err);
+    if (!id)
+        return false;
+    AUTO_FREE char *path = xasprintf("/v1/sandboxes/%s/record", id);
     AUTO_JSON json_t *record = client_call(client, (Transfer){ "GET", .url = path }, err);
 
     return record && print_json(record, err);
@@ -12,17 +16,5 @@ static bool print_record(Client *client, Id sandbox, Error **err)
 
 int command_record(const Settings *settings, Error **err)
 {
-    const char *typed = settings->operands.items[0];
-    const char *uuid = text_after(typed, "sbx_");
-    Connection connection;
-    Id sandbox;
-
-    if (!id_parse(uuid ? uuid : typed, &sandbox)) {
-        error_fill(err, ERR_INVALID, "\"%s\" is not a sandbox id, which is sbx_ and a UUID", typed);
-        return EXIT_USAGE;
-    }
-    bool printed = connection_open(&connection, settings, false, err) &&
-                   print_record(&connection.client, sandbox, err);
-    connection_close(&connection);
-    return exit_status(printed);
+    return exit_status(connection_use(settings, print_record, err));
 }

@@ -244,6 +244,9 @@ bool setting_store(const Setting *setting, const char *text, Settings *settings,
         return store_addresses(text, slot, err);
     case SETTING_ASSIGNMENTS:
         return store_assignment(text, slot, err);
+    case SETTING_PATHS:
+        text_list_add(slot, text);
+        return true;
     }
     abort();
 }
@@ -251,7 +254,7 @@ bool setting_store(const Setting *setting, const char *text, Settings *settings,
 bool setting_is_list(const Setting *setting)
 {
     return setting->type == SETTING_ADDRESSES || setting->type == SETTING_ASSIGNMENTS ||
-           setting->type == SETTING_RUNTIMES;
+           setting->type == SETTING_RUNTIMES || setting->type == SETTING_PATHS;
 }
 
 void setting_clear(const Setting *setting, Settings *settings)

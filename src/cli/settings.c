@@ -61,41 +61,75 @@ static const Setting *find_flag(CommandBit command, const char *name, Error **er
     return NULL;
 }
 
-/* Leaves *args at the last word that it used. */
-static bool read_flag(Reader *reader, char *const **args, Error **err)
+/* `value` is NULL unless it was part of the flag's word. Leaves *args at the last word used. */
+static bool read_value(Reader *reader, const Setting *setting, const char *value,
+                       char *const **args, Error **err)
 {
-    const char *word = text_equal(**args, "-h") ? "help" : text_after(**args, "--");
-    if (!word)
-        return error_set(err, ERR_INVALID, "unknown flag %s; flags start with two dashes", **args);
+    if (!value && setting->type != SETTING_SWITCH) {
+        value = *++*args;
+        if (!value || text_after(value, "--"))
+            return error_set(err, ERR_INVALID, "--%s needs a value: %s", setting->name,
+                             setting->placeholder);
+    }
+    return offer(reader, setting, FROM_FLAG, value ? value : "true", err) ||
+           error_wrap(err, "--%s", setting->name);
+}
 
+static bool read_long_flag(Reader *reader, char *const **args, Error **err)
+{
+    const char *word = **args + 2;
     const char *equals = strchr(word, '=');
     AUTO_FREE char *name = xstrndup(word, strcspn(word, "="));
     const Setting *setting = find_flag(reader->command, name, err);
-    if (!setting)
-        return false;
 
-    const char *value = equals ? equals + 1 : "true";
-    if (!equals && setting->type != SETTING_SWITCH) {
-        value = *++*args;
-        if (!value || text_after(value, "--"))
-            return error_set(err, ERR_INVALID, "--%s needs a value: %s", name,
-                             setting->placeholder);
+    return setting && read_value(reader, setting, equals ? equals + 1 : NULL, args, err);
+}
+
+static const Setting *find_letter(CommandBit command, char letter)
+{
+    for (const Setting *setting = setting_table; setting->name; setting++) {
+        if (setting->letter == letter && (setting->commands & command))
+            return setting;
     }
-    return offer(reader, setting, FROM_FLAG, value, err) || error_wrap(err, "--%s", name);
+    return NULL;
+}
+
+/* Switches share a word, as in -it, and the last flag may have its value there too. */
+static bool read_short_flags(Reader *reader, char *const **args, Error **err)
+{
+    const char *word = **args;
+
+    for (const char *rest = word + 1; *rest;) {
+        const Setting *setting = find_letter(reader->command, *rest++);
+        if (!setting)
+            return error_set(err, ERR_INVALID, "unknown flag %s%s", word,
+                             word[2] ? "; long flags start with two dashes" : "");
+        if (*rest && (*rest == '=' || setting->type != SETTING_SWITCH))
+            return read_value(reader, setting, rest + (*rest == '='), args, err);
+        if (!read_value(reader, setting, NULL, args, err))
+            return false;
+    }
+    return true;
+}
+
+bool settings_flags_end_after(CommandBit command, size_t operands)
+{
+    return (command == COMMAND_RUN && operands >= 1) || (command == COMMAND_EXEC && operands >= 2);
 }
 
 static bool read_flags(Reader *reader, char *const *args, Error **err)
 {
+    TextList *operands = &reader->settings->operands;
     bool flags_ended = false;
 
     for (; *args; args++) {
-        if (flags_ended || **args != '-') {
-            text_list_add(&reader->settings->operands, *args);
-            /* The rest belongs to the guest's command. */
-            flags_ended |= reader->command == COMMAND_RUN;
+        if (flags_ended || **args != '-' || text_equal(*args, "-")) {
+            text_list_add(operands, *args);
+            flags_ended |= settings_flags_end_after(reader->command, operands->count);
         } else if (text_equal(*args, "--")) {
             flags_ended = true;
-        } else if (!read_flag(reader, &args, err)) {
+        } else if (!(text_after(*args, "--") ? read_long_flag : read_short_flags)(reader, &args,
+                                                                                  err)) {
             return false;
         }
     }

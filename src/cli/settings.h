@@ -15,6 +15,21 @@ typedef enum {
     COMMAND_RUNTIME_LIST = 1 << 7,
     COMMAND_RUNTIME_INSTALL = 1 << 8,
     COMMAND_RUNTIME_DEFAULT = 1 << 9,
+    COMMAND_CREATE = 1 << 10,
+    COMMAND_LS = 1 << 11,
+    COMMAND_INSPECT = 1 << 12,
+    COMMAND_EXEC = 1 << 13,
+    COMMAND_SHELL = 1 << 14,
+    COMMAND_LOGS = 1 << 15,
+    COMMAND_CP = 1 << 16,
+    COMMAND_PORT = 1 << 17,
+    COMMAND_CHANGE_STATE = 1 << 18,
+    COMMAND_SNAPSHOT = 1 << 19,
+    COMMAND_SNAPSHOTS = 1 << 20,
+    COMMAND_ROLLBACK = 1 << 21,
+    COMMAND_FORK = 1 << 22,
+    COMMAND_RM = 1 << 23,
+    COMMAND_COMPLETION = 1 << 24,
 } CommandBit;
 
 enum { LISTENERS_MAX = 16 };
@@ -44,18 +59,40 @@ typedef struct {
     bool wait;
     bool json;
     bool yes;
+    bool all;
+    bool quiet;
+    bool follow;
+    bool force;
+    bool disk_only;
+    bool of_snapshots;
+    bool completes_line;
+    int64_t count;
+    TextList filters;
     int64_t wait_timeout;
     struct {
         char *template;
+        char *snapshot;
         char *runtime;
+        char *name;
+        TextList labels;
+        char *idle_action;
         int64_t vcpu; /* 0, here and below, leaves it to the server */
         int64_t memory_mib;
         int64_t disk_mib;
+        int64_t idle_timeout;
         int64_t timeout;
         TextList env;
         char *user;
         char *cwd;
-    } run;
+        bool interactive;
+        bool tty;
+        bool detach;
+        bool keep;
+        TextList inputs;
+        TextList outputs;
+        char *record;
+        bool files_as_sudo_user;
+    } run; /* also of `create` and `exec` */
     struct {
         char *from;
         char *version;
@@ -78,6 +115,7 @@ typedef enum {
     SETTING_RATIO,       /* double; "unlimited" is 0 */
     SETTING_ADDRESSES,   /* TextList */
     SETTING_ASSIGNMENTS, /* TextList of KEY=VALUE */
+    SETTING_PATHS,       /* TextList, as typed */
 } SettingType;
 
 typedef struct {
@@ -91,6 +129,7 @@ typedef struct {
     int64_t min;
     int64_t max;
     bool flag_only; /* an option of one call, which no variable or file should supply */
+    char letter;    /* of its short flag, if it has one */
 } Setting;
 
 /* setting_table.c */
@@ -115,5 +154,7 @@ void text_list_free(TextList *list);
 
 /* settings.c. `args` follow the command's name and end with NULL. Free the result either way. */
 bool settings_read(CommandBit command, char *const *args, Settings *settings, Error **err);
+/* Whether what follows that many operands belongs to a guest's command. */
+bool settings_flags_end_after(CommandBit command, size_t operands);
 void settings_free(Settings *settings);
 #define AUTO_SETTINGS __attribute__((cleanup(settings_free)))

@@ -31,12 +31,39 @@ bool print_text(const char *text, Error **err)
            error_wrap(err, "standard output");
 }
 
-bool print_json(const json_t *value, Error **err)
+bool print_line(const char *text, Error **err)
+{
+    AUTO_BUFFER Buffer line = { 0 };
+
+    utf8_add_printable(&line, bytes_of_text(text));
+    buffer_add_text(&line, "\n");
+    return print_text(buffer_text(&line), err);
+}
+
+char *json_pretty(const json_t *value)
 {
     AUTO_FREE char *text = json_dumps(value, JSON_INDENT(2));
+    Buffer out = { 0 };
+
     if (!text)
         abort();
-    return print_text(text, err) && print_text("\n", err);
+    /* jansson leaves DEL and the C1 controls as they are, and a terminal obeys them. */
+    for (const uint8_t *next = (const uint8_t *)text; *next; next++) {
+        bool is_c1 = next[0] == 0xc2 && next[1] >= 0x80 && next[1] <= 0x9f;
+        next += is_c1;
+        if (is_c1 || *next == 0x7f)
+            buffer_printf(&out, "\\u%04X", *next);
+        else
+            buffer_add(&out, next, 1);
+    }
+    buffer_add_text(&out, "\n");
+    return buffer_take_text(&out);
+}
+
+bool print_json(const json_t *value, Error **err)
+{
+    AUTO_FREE char *text = json_pretty(value);
+    return print_text(text, err);
 }
 
 char *shell_quote(const char *text)

@@ -1,34 +1,28 @@
 #include "cli/transfer.h"
 
-#include <arpa/inet.h>
-#include <curl/curl.h>
-#include <string.h>
-
 #include "base/clock.h"
 #include "cli/interrupt.h"
+#include "cli/request_handle.h"
 
 #define BODY_MAX (256 * MIB)
 
-enum { CONNECT_SECONDS = 10, RECEIVE_BUFFER = 256 * KIB };
+enum { TRANSFER_BUFFER = 256 * KIB };
 
-typedef struct {
+struct Body {
     const Transfer *transfer;
     Reply *reply;
-    CURLM *multi;
-    CURL *curl;
+    RequestHandle handle;
     struct curl_slist *headers;
-    int64_t deadline;
+    Buffer piece; /* for the reader */
     Error *failure;
-    char detail[CURL_ERROR_SIZE];
-} Exchange;
+};
 
-static void exchange_free(Exchange *exchange)
+static void body_free(Body *body)
 {
-    curl_multi_remove_handle(exchange->multi, exchange->curl);
-    curl_easy_cleanup(exchange->curl);
-    curl_multi_cleanup(exchange->multi);
-    curl_slist_free_all(exchange->headers);
-    error_clear(&exchange->failure);
+    request_handle_free(&body->handle);
+    curl_slist_free_all(body->headers);
+    buffer_free(&body->piece);
+    error_clear(&body->failure);
 }
 
 void reply_free(Reply *reply)
@@ -37,144 +31,151 @@ void reply_free(Reply *reply)
     *reply = (Reply){ 0 };
 }
 
-static bool is_loopback(const char *url)
+char *transfer_escape(const char *text)
 {
-    CURLU *parts = curl_url();
-    char *host = NULL;
-    struct in_addr address;
+    char *escaped = curl_easy_escape(NULL, text, 0);
+    char *copy = xstrdup(escaped);
 
-    bool loopback = curl_url_set(parts, CURLUPART_URL, url, 0) == CURLUE_OK &&
-                    curl_url_get(parts, CURLUPART_HOST, &host, 0) == CURLUE_OK &&
-                    (strcasecmp(host, "localhost") == 0 || text_equal(host, "[::1]") ||
-                     (inet_pton(AF_INET, host, &address) == 1 &&
-                      ntohl(address.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET));
-    curl_free(host);
-    curl_url_cleanup(parts);
-    return loopback;
+    if (!escaped)
+        abort();
+    curl_free(escaped);
+    return copy;
 }
 
-static bool is_event_stream(CURL *curl)
+static bool is_for_the_caller(const Body *body)
 {
     const char *type = NULL;
     long status = 0;
 
-    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
-    curl_easy_getinfo(curl, CURLINFO_CONTENT_TYPE, &type);
-    return status / 100 == 2 && type && text_after(type, "text/event-stream");
+    curl_easy_getinfo(body->handle.curl, CURLINFO_RESPONSE_CODE, &status);
+    curl_easy_getinfo(body->handle.curl, CURLINFO_CONTENT_TYPE, &type);
+    return status / 100 == 2 && (body->transfer->reader || (body->transfer->sink && type &&
+                                                            text_after(type, "text/event-stream")));
 }
 
 static size_t receive(char *data, size_t size, size_t count, void *context)
 {
-    Exchange *exchange = context;
-    const Transfer *transfer = exchange->transfer;
-    Reply *reply = exchange->reply;
+    Body *body = context;
+    const Transfer *transfer = body->transfer;
+    Reply *reply = body->reply;
     Bytes bytes = { (const uint8_t *)data, size * count };
 
-    reply->streamed = transfer->sink && is_event_stream(exchange->curl);
-    if (reply->streamed)
-        transfer->sink(bytes, transfer->context, &exchange->failure);
+    reply->streamed = is_for_the_caller(body);
+    if (reply->streamed && transfer->reader)
+        buffer_add(&body->piece, bytes.data, bytes.len);
+    else if (reply->streamed)
+        transfer->sink(bytes, transfer->context, &body->failure);
     else if (reply->body.len + bytes.len <= BODY_MAX)
         buffer_add(&reply->body, bytes.data, bytes.len);
     else
-        error_fill(&exchange->failure, ERR_TOO_LARGE, "the reply is larger than %lld MiB",
+        error_fill(&body->failure, ERR_TOO_LARGE, "the reply is larger than %lld MiB",
                    BODY_MAX / MIB);
-    exchange->deadline = deadline_in(transfer->patience);
-    return exchange->failure ? 0 : bytes.len;
+    body->handle.deadline = deadline_in(transfer->patience);
+    return body->failure ? 0 : bytes.len;
 }
 
-static void add_header(Exchange *exchange, const char *start, const char *value)
+/* An abort leaves out the last chunk, so the server knows that the body is not whole. */
+static size_t supply(char *out, size_t size, size_t count, void *context)
+{
+    Body *body = context;
+    const Transfer *transfer = body->transfer;
+    ssize_t len = transfer->source((uint8_t *)out, size * count, transfer->context, &body->failure);
+
+    body->handle.deadline = deadline_in(transfer->patience);
+    return len < 0 ? CURL_READFUNC_ABORT : (size_t)len;
+}
+
+static void add_header(Body *body, const char *start, const char *value)
 {
     if (!value)
         return;
     AUTO_FREE char *line = xasprintf("%s%s", start, value);
-    exchange->headers = curl_slist_append(exchange->headers, line);
+    body->headers = curl_slist_append(body->headers, line);
 }
 
-static void set_headers(Exchange *exchange)
+static void set_headers(Body *body)
 {
-    const Transfer *transfer = exchange->transfer;
+    const Transfer *transfer = body->transfer;
     AUTO_FREE char *wait = transfer->prefer_wait ? xasprintf("%d", transfer->prefer_wait) : NULL;
 
-    add_header(exchange, "Accept: ", transfer->sink ? "text/event-stream" : "application/json");
-    add_header(exchange, "Authorization: Bearer ", transfer->token);
-    add_header(exchange, "Content-Type: ", transfer->body ? "application/json" : NULL);
-    add_header(exchange, "Idempotency-Key: ", transfer->idempotency_key);
-    add_header(exchange, "Last-Event-ID: ", transfer->last_event_id);
-    add_header(exchange, "Prefer: wait=", wait);
-    add_header(exchange, "Expect:", "");
-    curl_easy_setopt(exchange->curl, CURLOPT_HTTPHEADER, exchange->headers);
+    add_header(body, "Accept: ",
+               transfer->sink     ? "text/event-stream"
+               : transfer->reader ? "*/*"
+                                  : "application/json");
+    add_header(body, "Authorization: Bearer ", transfer->token);
+    add_header(body, "Content-Type: ", transfer->body ? "application/json" : NULL);
+    add_header(body, "Content-Type: ", transfer->source ? "application/x-tar" : NULL);
+    add_header(body, "Idempotency-Key: ", transfer->idempotency_key);
+    add_header(body, "Last-Event-ID: ", transfer->last_event_id);
+    add_header(body, "Prefer: wait=", wait);
+    add_header(body, "Expect:", "");
+    curl_easy_setopt(body->handle.curl, CURLOPT_HTTPHEADER, body->headers);
 }
 
-static void set_options(Exchange *exchange)
+static void set_options(Body *body)
 {
-    const Transfer *transfer = exchange->transfer;
-    const char *authorities = getenv("SSL_CERT_FILE");
-    CURL *curl = exchange->curl;
+    const Transfer *transfer = body->transfer;
+    CURL *curl = body->handle.curl;
 
-    curl_easy_setopt(curl, CURLOPT_URL, transfer->url);
-    curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
     curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, transfer->method);
-    curl_easy_setopt(curl, CURLOPT_USERAGENT, "berth/" BERTH_VERSION);
-    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
-    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);
-    curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, (long)RECEIVE_BUFFER);
-    curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, exchange->detail);
+    curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, (long)TRANSFER_BUFFER);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive);
-    curl_easy_setopt(curl, CURLOPT_WRITEDATA, exchange);
-    if (is_loopback(transfer->url))
-        curl_easy_setopt(curl, CURLOPT_PROXY, "");
-    if (authorities && *authorities)
-        curl_easy_setopt(curl, CURLOPT_CAINFO, authorities);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, body);
     if (transfer->body) {
         AUTO_FREE char *text = json_compact(transfer->body);
         curl_easy_setopt(curl, CURLOPT_COPYPOSTFIELDS, text);
+    } else if (transfer->source) {
+        curl_easy_setopt(curl, CURLOPT_UPLOAD, 1L);
+        curl_easy_setopt(curl, CURLOPT_UPLOAD_BUFFERSIZE, (long)TRANSFER_BUFFER);
+        curl_easy_setopt(curl, CURLOPT_READFUNCTION, supply);
+        curl_easy_setopt(curl, CURLOPT_READDATA, body);
     }
 }
 
-static bool drive(Exchange *exchange, Error **err)
+/* Until the reader has a piece to take, or the exchange has ended well. */
+static bool drive(Body *body, Error **err)
 {
-    struct curl_waitfd interrupt = { .fd = interrupt_fd(), .events = CURL_WAIT_POLLIN };
-    int left;
+    RequestHandle *handle = &body->handle;
 
-    while (curl_multi_perform(exchange->multi, &left) == CURLM_OK && left) {
-        if (!interrupt_check(err))
+    handle->deadline = deadline_in(body->transfer->patience);
+    for (;;) {
+        request_handle_advance(handle);
+        if (body->failure)
+            return error_copy(err, body->failure);
+        if (body->piece.len)
+            return interrupt_check(err);
+        if (handle->has_ended)
+            return request_handle_check(handle, err);
+        if (!request_handle_wait(handle, err))
             return false;
-        if (clock_monotonic() > exchange->deadline)
-            return error_set(err, ERR_UNAVAILABLE, "%s does not answer", exchange->transfer->url);
-        curl_multi_poll(exchange->multi, &interrupt, interrupt.fd >= 0,
-                        deadline_poll_ms(exchange->deadline), NULL);
     }
-    if (exchange->failure)
-        return error_move(err, &exchange->failure);
+}
 
-    const CURLMsg *outcome = curl_multi_info_read(exchange->multi, &left);
-    CURLcode code = outcome ? outcome->data.result : CURLE_FAILED_INIT;
-    return code == CURLE_OK ||
-           error_set(err, ERR_UNAVAILABLE, "%s: %s", exchange->transfer->url,
-                     *exchange->detail ? exchange->detail : curl_easy_strerror(code));
+bool body_read(Body *body, Bytes *piece, Error **err)
+{
+    if (!drive(body, err))
+        return false;
+    *piece = buffer_bytes(&body->piece);
+    body->piece.len = 0; /* not buffer_truncate, whose NUL would land in the piece */
+    return true;
 }
 
 bool transfer_run(const Transfer *transfer, Reply *reply, Error **err)
 {
-    __attribute__((cleanup(exchange_free))) Exchange exchange = {
-        .transfer = transfer,
-        .reply = reply,
-        .curl = curl_easy_init(),
-        .multi = curl_multi_init(),
-        .deadline = deadline_in(transfer->patience),
-    };
+    __attribute__((cleanup(body_free))) Body body = { .transfer = transfer, .reply = reply };
     long request_size = 0;
 
     reply_free(reply);
-    if (!exchange.curl || !exchange.multi)
-        return error_set(err, ERR_INTERNAL, "libcurl does not start");
-    set_options(&exchange);
-    set_headers(&exchange);
-    curl_multi_add_handle(exchange.multi, exchange.curl);
+    if (!request_handle_open(&body.handle, transfer->url, err))
+        return false;
+    set_options(&body);
+    set_headers(&body);
 
-    bool done = drive(&exchange, err);
-    curl_easy_getinfo(exchange.curl, CURLINFO_RESPONSE_CODE, &reply->status);
-    curl_easy_getinfo(exchange.curl, CURLINFO_REQUEST_SIZE, &request_size);
+    bool done = drive(&body, err);
+    if (done && transfer->reader && is_for_the_caller(&body))
+        done = transfer->reader(&body, transfer->context, err);
+    curl_easy_getinfo(body.handle.curl, CURLINFO_RESPONSE_CODE, &reply->status);
+    curl_easy_getinfo(body.handle.curl, CURLINFO_REQUEST_SIZE, &request_size);
     reply->sent = request_size > 0;
     return done;
 }

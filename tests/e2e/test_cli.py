@@ -13,7 +13,11 @@ from harness import berth_binary, cache_dir, run_berth
 pytestmark = pytest.mark.runtime_independent
 
 RUNTIME_COMMANDS = ["runtime list", "runtime install", "runtime default"]
-COMMANDS = ["run", "serve", "env", "record", "init", *RUNTIME_COMMANDS, "doctor", "destroy"]
+COMMANDS = [
+    *["run", "create", "ls", "inspect", "exec", "shell", "logs", "cp", "port"],
+    *["pause", "suspend", "wake", "stop", "start", "snapshot", "snapshots", "rollback", "fork"],
+    *["rm", "record", "serve", "env", "init", *RUNTIME_COMMANDS, "doctor", "destroy", "completion"],
+]
 LISTED = r"^  ([a-z ]+?) +[A-Z]"
 MANUAL = Path(__file__).resolve().parents[2] / "docs/cli.md"
 
@@ -59,7 +63,22 @@ def test_each_flag_in_the_help_is_in_the_manual(command):
         ("runtime install fc --version 1.16/..", "is not a version"),
         ("runtime install fc --version 1.14.0", "is not supported"),
         ("runtime install fc --sha256 abc", "64 hexadecimal digits"),
-        ("record ../x", "not a sandbox id"),
+        ("run --input ./src -- true", "is not two paths, as HOST:GUEST"),
+        ("run --output :x -- true", "is not two paths, as GUEST:HOST"),
+        ("run --snapshot a --template b true", "cannot go with --template"),
+        ("exec web", "expected SANDBOX PROGRAM"),
+        ("exec -ix web true", "unknown flag -ix"),
+        ("exec -it web true", "standard input is not a terminal"),
+        ("exec -di web true", "-d goes with neither"),
+        ("ls -f colour=red", "the keys are state, name"),
+        ("rm", "expected SANDBOX... or --filter"),
+        ("rm --filter state=runing", "not a state"),
+        ("rm --filter label=", "the value is empty"),
+        ("rm --filter state=paused web", "goes with neither"),
+        ("cp a b", "exactly one side"),
+        ("cp a:x b:y", "exactly one side"),
+        ("port web 70000", "from 1 to 65535"),
+        ("completion csh", "bash, zsh and fish"),
         ("serve --config /nonexistent/berth.conf", "/nonexistent/berth.conf"),
     ],
 )
