@@ -6,7 +6,6 @@ import pty
 import random
 import signal
 import socket
-import socketserver
 import subprocess
 import threading
 
@@ -19,6 +18,7 @@ from cli_support import (
     announced_pid,
     background,
     finish,
+    relay,
     state_directory,
 )
 
@@ -138,34 +138,6 @@ def test_a_closed_output_deletes_the_sandbox(remote):
     closed = finish(["sh", "-c", '"$@" >&-', "sh", berth_binary()], "run", "yes", env=remote)
     assert closed.returncode == 125
     assert "write to standard output" in closed.stderr
-
-
-@contextlib.contextmanager
-def relay(server, allowance):
-    """The variables for a relay that cuts each connection after `allowance()` bytes of reply."""
-
-    def forward(source, target, left):
-        with contextlib.suppress(OSError):
-            while left and (data := source.recv(min(left, 65536))):
-                target.sendall(data)
-                left -= len(data)
-        with contextlib.suppress(OSError):
-            target.shutdown(socket.SHUT_RDWR)
-
-    class Handler(socketserver.BaseRequestHandler):
-        def handle(self):
-            with server.api.connect() as upstream:
-                threading.Thread(target=forward, args=(self.request, upstream, 1 << 30)).start()
-                upstream.recv(1, socket.MSG_PEEK)
-                forward(upstream, self.request, allowance())
-
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as listener:
-        threading.Thread(target=listener.serve_forever, args=(0.01,)).start()
-        url = f"http://127.0.0.1:{listener.server_address[1]}"
-        try:
-            yield {**server.variables, "SPACE_API_URL": url, "SPACE_DATA_PLANE_URL": url}
-        finally:
-            listener.shutdown()
 
 
 def test_cut_connections_lose_and_repeat_nothing(server, remote):
