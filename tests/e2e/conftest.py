@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 
 import pytest
+from files_support import Files
 
 from harness import Client, Sandbox, Server
 
@@ -55,6 +56,14 @@ def shared_sandbox(server: Server) -> Iterator[Sandbox]:
     """For tests that leave it running, with no process of theirs in it."""
     with server.create() as shared:
         yield shared
+
+
+@pytest.fixture
+def files(shared_sandbox: Sandbox) -> Iterator[Files]:
+    """A fresh directory in the shared sandbox."""
+    fresh = Files(shared_sandbox)
+    yield fresh
+    fresh.verb("remove", fresh.top, recursive=True, user="root").expect(200)
 
 
 @pytest.fixture(scope="session")

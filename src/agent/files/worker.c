@@ -164,7 +164,7 @@ int worker_start(const LinkMessage *open, int *pidfd)
 
 void worker_end(int *pidfd)
 {
-    if (*pidfd >= 0)
-        syscall(SYS_pidfd_send_signal, *pidfd, SIGTERM, NULL, 0);
+    if (*pidfd >= 0 && syscall(SYS_pidfd_send_signal, *pidfd, SIGTERM, NULL, 0) == 0)
+        syscall(SYS_pidfd_send_signal, *pidfd, SIGCONT, NULL, 0);
     fd_close(pidfd);
 }
