@@ -1,10 +1,12 @@
 #include "agent/port.h"
 
+#include <arpa/inet.h>
 #include <errno.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/socket.h>
 
+#include "agent/network.h"
 #include "base/file.h"
 
 /* Within one kernel a refusal is known by the time that connect returns. A connection that still
@@ -30,8 +32,12 @@ int port_connect(const LinkMessage *open)
     in_port_t port = htons((uint16_t)open->process);
     struct sockaddr_in four = { AF_INET, port, { htonl(INADDR_LOOPBACK) }, { 0 } };
     struct sockaddr_in6 six = { AF_INET6, port, 0, IN6ADDR_LOOPBACK_INIT, 0 };
-    int first = connect_to(&four, sizeof four);
-    int second = first == -ECONNREFUSED ? connect_to(&six, sizeof six) : -1;
+    int fd = connect_to(&four, sizeof four);
+    if (fd != -ECONNREFUSED)
+        return fd;
 
-    return second >= 0 ? second : first;
+    fd = connect_to(&six, sizeof six);
+    if (fd < 0 && inet_pton(AF_INET, NETWORK_ADDRESS, &four.sin_addr) == 1)
+        fd = connect_to(&four, sizeof four);
+    return fd >= 0 ? fd : -ECONNREFUSED;
 }

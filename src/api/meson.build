@@ -18,6 +18,8 @@ api_dep = declare_dependency(
     'headers.c',
     'identity/routes.c',
     'page.c',
+    'ports/routes.c',
+    'ports/tcp_socket.c',
     'router.c',
     space_sources,
     dependencies: api_needs,

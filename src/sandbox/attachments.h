@@ -4,6 +4,7 @@
 #include "sandbox/core.h"
 #include "sandbox/sessions.h"
 
+bool session_save(Db *db, SessionRecord *record, DbDurability durability, Error **err);
 /* Records that a stream has opened on a session that is not a command. */
 bool session_note_attach(Sandbox *sandbox, Id id, bool counts, Error **err);
 /* ERR_CONFLICT with the reason session_ended. Always false. */

@@ -27,6 +27,8 @@ sandbox_dep = declare_dependency(
     'operations.c',
     'policy.c',
     'pool.c',
+    'port_connection.c',
+    'ports.c',
     'records.c',
     'recovery.c',
     'relay.c',

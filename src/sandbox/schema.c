@@ -39,6 +39,10 @@ static const char *const steps[] = {
     "  kind TEXT NOT NULL, ends_at BIGINT NOT NULL, doc TEXT NOT NULL);"
     "CREATE INDEX sessions_by_sandbox ON sessions (sandbox_id, id);"
     "CREATE INDEX sessions_by_end ON sessions (sandbox_id, ends_at);",
+
+    "CREATE TABLE exposures (sandbox_id TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE,"
+    "  port INTEGER NOT NULL, closed_at BIGINT NOT NULL, doc TEXT NOT NULL,"
+    "  PRIMARY KEY (sandbox_id, port));",
 };
 
 bool records_migrate(Db *db, Error **err)

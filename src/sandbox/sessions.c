@@ -55,7 +55,7 @@ static bool is_usable(const SessionRecord *record, Error **err)
     return record->state < SESSION_CLOSED || session_has_ended(record->state, err);
 }
 
-static bool save(Db *db, SessionRecord *record, DbDurability durability, Error **err)
+bool session_save(Db *db, SessionRecord *record, DbDurability durability, Error **err)
 {
     record->updated_at = clock_wall();
     AUTO_JSON json_t *doc = members_to_json(session_members, record);
@@ -152,7 +152,7 @@ static bool record_new(Sandbox *sandbox, const SessionRecord *wanted,
 
     AUTO_JSON json_t *result = json_pack("{so}", "id", json_id("", out->id));
     AUTO_ROLLBACK DbTransaction *transaction = db_begin(service->db, DB_DURABLE, err);
-    return transaction && save(service->db, out, DB_LAZY, err) &&
+    return transaction && session_save(service->db, out, DB_LAZY, err) &&
            idempotency_save(service->db, idempotency, result, err) &&
            auth_attach_issue(service->auth, out->org_id, out->id, token, err) &&
            db_commit(&transaction, err);
@@ -197,7 +197,8 @@ bool session_note_attach(Sandbox *sandbox, Id id, bool counts, Error **err)
         return true;
     record.reconnect_count += record.state == SESSION_OPEN;
     record.state = SESSION_OPEN;
-    save(sandbox->service->db, &record, DB_LAZY, NULL); /* a full disk must not lock anyone out */
+    session_save(sandbox->service->db, &record, DB_LAZY,
+                 NULL); /* a full disk must not lock anyone out */
     return true;
 }
 
@@ -215,7 +216,8 @@ bool sessions_revoke(Service *service, Id org_id, Id sandbox_id, Id id, SessionR
         return true;
     out->state = SESSION_REVOKED;
     bool is_command = out->kind == SESSION_PROCESS || out->kind == SESSION_TERMINAL;
-    if (is_command ? !command_revoke(sandbox, id, err) : !save(service->db, out, DB_DURABLE, err))
+    if (is_command ? !command_revoke(sandbox, id, err)
+                   : !session_save(service->db, out, DB_DURABLE, err))
         return false;
     attachments_revoke(sandbox, id);
     return !is_command || sessions_get(service, org_id, sandbox_id, id, out, err);

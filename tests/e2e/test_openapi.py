@@ -272,6 +272,15 @@ def visit_files(tour: Tour) -> None:
     assert types(events) == {"attached", "file_event", "closed"}
 
 
+def visit_ports(tour: Tour) -> None:
+    tour.ids["port"] = "8000"
+    tour.call("openPort", {"protocol": "tcp", "visibility": "public"})
+    tour.call("createPortSession", {"port": 8000, "protocol": "http"})
+    tour.call("createProtocolSession", {"port": 9222, "protocol": "cdp"})
+    assert tour.call("listPorts")["exposures"]
+    tour.call("closePort")
+
+
 def visit_snapshots(tour: Tour) -> None:
     for scope, wanted in {"Sandbox": fullest(label="tour"), "": {"memory": False}}.items():
         tour.ids["snapshot_id"] = tour.operate("checkpointSandbox", wanted)["snapshot_id"]
@@ -333,6 +342,7 @@ def test_real_replies_of_every_operation_fit_the_document(server, full):
         visit_commands(tour)
         visit_sessions(tour)
         visit_files(tour)
+        visit_ports(tour)
         visit_snapshots(tour)
         visit_lifecycle(tour)
         tour.operate("deleteSandbox")

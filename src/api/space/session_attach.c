@@ -1,6 +1,7 @@
 /* The ways into a session: its event stream and its WebSocket, each by the session's kind. */
 #include <stdatomic.h>
 
+#include "api/ports/routes.h"
 #include "api/space/file_watch.h"
 #include "api/space/process_events.h"
 #include "api/space/process_socket.h"
@@ -21,6 +22,7 @@ static const struct {
     [SESSION_PROCESS] = { .events = process_events_follow, .socket = process_socket_serve },
     [SESSION_TERMINAL] = { .socket = process_socket_serve },
     [SESSION_FILE_WATCH] = { .events = watch_events_follow, .socket = watch_socket_serve },
+    [SESSION_PORT] = { .socket = tcp_socket_serve, .shares_socket = true },
 };
 
 bool space_find_session(ApiCall *call, SessionRecord *out, Error **err)

@@ -1,5 +1,6 @@
 #include "api/space/space.h"
 
+#include "api/ports/routes.h"
 #include "api/space/documents.h"
 #include "api/space/file_watch.h"
 #include "api/space/files.h"
@@ -67,6 +68,12 @@ static const ApiRoute management[] = {
     ROUTE("GET", SANDBOX "/files/archive", space_download_archive),
     ROUTE("PUT", SANDBOX "/files/archive", space_upload_archive),
     ROUTE("POST", SANDBOX "/file-watch-sessions", space_create_watch_session),
+
+    ROUTE("GET", SANDBOX "/ports", space_list_ports),
+    ROUTE("POST", SANDBOX "/ports/{port}/open", space_open_port),
+    ROUTE("POST", SANDBOX "/ports/{port}/close", space_close_port),
+    ROUTE("POST", SANDBOX "/port-sessions", space_create_port_session),
+    ROUTE("POST", SANDBOX "/protocol-sessions", space_create_protocol_session),
 
     ROUTE("GET", SANDBOX "/snapshots", space_list_snapshots),
     ROUTE("GET", SANDBOX "/snapshots/{snapshot_id}", space_get_snapshot),
