@@ -9,6 +9,7 @@ api_dep = declare_dependency(
     'access.c',
     'admin/routes.c',
     'api.c',
+    'base64.c',
     'body.c',
     'call.c',
     'core.c',

@@ -154,8 +154,9 @@ def test_revocation_ends_every_stream_and_leaves_the_process(shared_sandbox):
     assert ended["details"] == {"reason": "session_ended"}
     command = api.get(f"{shared_sandbox.path}/commands/{session['id']}").expect(200)
     assert (command["state"], command["attach"]) == ("revoked", None)
-    api.post(f"{shared_sandbox.path}/processes/{session['id']}:kill").expect(200)
-    wait_until(lambda: not api.items(f"{shared_sandbox.path}/processes"), "the process to end")
+    process_path = f"{shared_sandbox.path}/processes/{session['id']}"
+    api.post(f"{process_path}:kill").expect(200)
+    wait_until(lambda: api.get(process_path).expect(200).get("state"), "the process to end")
     assert api.request("DELETE", path).expect(200)["state"] == "revoked"
 
 

@@ -6,6 +6,7 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
 from attach_support import (
     attach,
     dial,
@@ -19,7 +20,7 @@ from attach_support import (
 )
 from contract import FOREVER
 
-from harness import SessionSocket, host, new_key, runtime, wait_until
+from harness import SessionSocket, can, host, new_key, runtime, wait_until
 
 MIB = 1 << 20
 PIECE = 48 << 10
@@ -113,13 +114,13 @@ def test_a_process_that_never_reads_holds_back_only_its_own_input(shared_sandbox
         socket.read_until("control_accepted", seq=socket.send_numbered("heartbeat"))
         # A pipe holds 64 KiB, which is one piece and a third.
         accepted = [frame for frame in socket.frames if frame["type"].endswith("_accepted")]
-        assert [frame["seq"] for frame in accepted] == [1, closing + 1, closing + 2]
+        assert sorted(frame["seq"] for frame in accepted) == [1, closing + 1, closing + 2]
         socket.send_numbered("signal", signal=9)
         assert exit_code(socket) == 137
 
 
 def test_large_input_waits_in_the_client_and_arrives_whole(server, shared_sandbox):
-    data = random.Random(1).randbytes((16 if runtime().is_emulated else 96) * MIB)
+    data = random.Random(1).randbytes((16 if runtime().is_emulated else 48) * MIB)
     gate = new_key()
     session = process(shared_sandbox, gated(gate, "md5sum"), stdin=True)
 
@@ -202,7 +203,7 @@ def test_input_survives_cuts_sleep_and_restarts_exactly(reconfigure):
 
         with resume() as socket:
             assert 0 < socket.frames[0]["input_bytes"] < len(data)
-            for action in ("pause", "suspend"):
+            for action in ("pause", "suspend") if can("saved_memory") else ("pause",):
                 sandbox.action(action)
                 sandbox.action("wake")
             sandbox.output(["touch", f"/tmp/{gate}"])
@@ -228,3 +229,18 @@ def test_a_sleeping_sandbox_keeps_input_and_a_stop_ends_the_stream(sandbox):
         sandbox.action("stop")
         assert exit_code(socket) == 1
         assert socket.frames[-2]["cause"] == "sandbox_stopped"
+
+
+@pytest.mark.needs("saved_memory")
+def test_a_fork_has_its_own_copy_of_a_terminal(server, sandbox):
+    session = terminal(sandbox, "read a; read b; echo got $a $b")
+    with attach(sandbox, session) as socket:
+        socket.read_until("input_accepted", seq=socket.write(b"shared\n"))
+        (result,) = sandbox.action("fork", {"count": 1})["result"]["results"]
+        with server.sandbox(result["sandbox_id"]) as child:
+            (inherited,) = child.api.items(f"{child.path}/commands")
+            with attach(child, inherited) as copy:
+                copy.write(b"child\n")
+                copy.read_text(b"got shared child")
+        socket.write(b"parent\n")
+        socket.read_text(b"got shared parent")

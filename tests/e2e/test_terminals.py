@@ -1,8 +1,10 @@
 """Commands on a pseudo-terminal."""
 
+import socket as sockets
+
 from attach_support import attach, create, exit_code, process, session_path, terminal, types
 
-from harness import wait_until
+from harness import SessionSocket, scaled_duration, wait_until
 
 SHELL = ["bash", "--norc"]
 PROMPT = {"PS1": "ready> "}
@@ -98,3 +100,21 @@ def test_a_shell_outlives_its_socket_and_is_hung_up_by_revocation(shared_sandbox
         api.request("DELETE", session_path(shared_sandbox, session)).expect(200)
         assert socket.finish()[-1] == {"type": "closed", "reason": "revoked"}
     wait_until(lambda: api.get(process_path).expect(200).get("state"), "the shell to end")
+
+
+def test_a_terminal_waits_for_its_viewer_until_that_has_stalled(reconfigure):
+    server = reconfigure("--stream-stall", scaled_duration(2))
+    with server.create() as sandbox:
+        session = terminal(sandbox, "stty raw; head -c 7000000 /dev/zero; exit 6")
+        narrow = server.data_plane.connect()
+        narrow.setsockopt(sockets.SOL_SOCKET, sockets.SO_RCVBUF, 64 << 10)
+        viewer = SessionSocket.attach(server.data_plane, session, sock=narrow, max_queue=1)
+
+        def has_ended() -> bool:
+            return sandbox.api.get(session_path(sandbox, session)).json["state"] == "closed"
+
+        # It can only end once the viewer is gone, and so its place is free.
+        wait_until(has_ended, "the command to end")
+        with attach(sandbox, session, after=0) as again:
+            assert (exit_code(again), len(again.stdout)) == (6, 7_000_000)
+        assert "process_exited" not in types(viewer.finish())

@@ -9,7 +9,7 @@ from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import ClientConnection, connect
 
 from harness.client import Client, Json
-from harness.wait import TIMEOUT
+from harness.wait import TIMEOUT, scaled
 
 
 def open_websocket(
@@ -22,9 +22,11 @@ def open_websocket(
         additional_headers={**headers, **options.pop("headers", {})},
         proxy=None,
         open_timeout=TIMEOUT,
-        close_timeout=TIMEOUT,
+        close_timeout=scaled(10),
         ping_interval=None,
         max_size=2 << 20,
+        max_queue=options.pop("max_queue", None),
+        legacy=True,
         **options,
     )
 

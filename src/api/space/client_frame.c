@@ -1,6 +1,7 @@
 /* The JSON frames that a client sends on a session's WebSocket. */
-#include <sodium.h>
+#include <string.h>
 
+#include "api/base64.h"
 #include "api/space/session_socket.h"
 
 enum { SIGNAL_MAX = 64, FRAME_VALUES_MAX = 256 };
@@ -10,20 +11,38 @@ void client_frame_free(ClientFrame *frame)
     buffer_free(&frame->storage);
 }
 
+/* jansson reads some 50 MiB a second, so the data is kept from it where that is plainly safe: the
+ * key appears once, and no escape could hide another. Then `rest` is the frame with "" for it. */
+static bool lift_data(Bytes text, Buffer *rest, Bytes *data)
+{
+    static const char key[] = "\"data_base64\"";
+    const uint8_t *found = memmem(text.data, text.len, key, strlen(key));
+    Bytes before;
+
+    if (!found)
+        return false;
+    size_t key_end = (size_t)(found - text.data) + strlen(key);
+    size_t quote = key_end;
+    while (quote < text.len && (text.data[quote] == ':' || text.data[quote] == ' '))
+        quote++;
+    if (!bytes_take(&text, quote + 1, &before) || before.data[quote] != '"')
+        return false;
+    bytes_take(&text, base64_span(text), data);
+    if (!text.len || text.data[0] != '"' || memmem(text.data, text.len, key, strlen(key)))
+        return false;
+    buffer_add(rest, before.data, before.len);
+    buffer_add(rest, text.data, text.len);
+    return !memchr(rest->data, '\\', rest->len);
+}
+
 static bool read_data(const Fields *in, ClientFrame *frame, Error **err)
 {
     const char *text = NULL;
-    size_t len;
 
     if (!field_text(in, "data_base64", FIELD_REQUIRED, 0, SOCKET_MESSAGE_MAX, &text, err))
         return false;
-    Bytes encoded = bytes_of_text(text);
-    uint8_t *room = buffer_reserve(&frame->storage, encoded.len);
-    if (sodium_base642bin(room, encoded.len, text, encoded.len, NULL, &len, NULL,
-                          sodium_base64_VARIANT_ORIGINAL) != 0)
-        return field_fail(in, "data_base64", err, ERR_INVALID, "must be base64, with padding");
-    buffer_commit(&frame->storage, len);
-    return true;
+    return base64_decode(frame->data.len ? frame->data : bytes_of_text(text), &frame->storage) ||
+           field_fail(in, "data_base64", err, ERR_INVALID, "must be base64, with padding");
 }
 
 static bool read_token(const Fields *in, ClientFrame *frame, Error **err)
@@ -77,10 +96,16 @@ static bool is_small(Bytes text)
 
 bool client_frame_parse(Bytes text, ClientFrame *frame, Error **err)
 {
+    AUTO_BUFFER Buffer rest = { 0 };
     json_error_t problem;
+    Bytes lifted;
 
     *frame = (ClientFrame){ .seq = -1, .storage = frame->storage };
     buffer_truncate(&frame->storage, 0);
+    if (lift_data(text, &rest, &lifted)) {
+        text = buffer_bytes(&rest);
+        frame->data = lifted; /* until it is decoded */
+    }
     if (!is_small(text))
         return error_set(err, ERR_INVALID, "a frame has at most %d values", FRAME_VALUES_MAX);
     AUTO_JSON json_t *object = json_loadb((const char *)text.data, text.len, 0, &problem);

@@ -1,8 +1,8 @@
 #include <inttypes.h>
-#include <sodium.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "api/base64.h"
 #include "api/space/files.h"
 
 #define WRITE_MAX (16 * MIB)
@@ -25,11 +25,8 @@ static bool read_write(const Fields *in, size_t max, Write *out, Error **err)
         !read_file_flag(in, "append", false, FILE_APPEND, &out->target.flags, err) ||
         !field_text(in, "data_base64", FIELD_REQUIRED, 0, SIZE_MAX, &encoded, err))
         return false;
-    size_t len = strlen(encoded);
-    if (sodium_base642bin(buffer_reserve(&out->data, len), len, encoded, len, NULL, &len, NULL,
-                          sodium_base64_VARIANT_ORIGINAL) != 0)
+    if (!base64_decode(bytes_of_text(encoded), &out->data))
         return field_fail(in, "data_base64", err, ERR_INVALID, "must be base64, with padding");
-    buffer_commit(&out->data, len);
     return out->data.len <= max ||
            field_fail(in, "data_base64", err, ERR_INVALID,
                       "holds over %zu bytes; PUT files/content takes any size", max);

@@ -1,4 +1,5 @@
 unit_tests += [
+  ['client_frame', [api_dep]],
   ['core_routes', [api_dep]],
   ['documents', [api_dep]],
   ['parsers', [api_dep]],

@@ -29,7 +29,8 @@ static json_t *served_lines(void)
     static const char *const schemes[] = { [API_PUBLIC] = "public",
                                            [API_MANAGEMENT] = "management",
                                            [API_ADMIN] = "admin",
-                                           [API_ATTACH] = "attach" };
+                                           [API_ATTACH] = "attach",
+                                           [API_SESSION] = "public" };
     const Router *router = &served.api->router;
     json_t *lines = json_object();
 

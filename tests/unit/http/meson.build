@@ -3,4 +3,5 @@ unit_tests += [
   ['server', [http_dep]],
   ['syntax', [http_dep]],
   ['url', [http_dep]],
+  ['websocket', [http_dep]],
 ]

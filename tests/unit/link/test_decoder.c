@@ -21,7 +21,7 @@ static int make_noise(void **state)
 static LinkMessage random_message(uint64_t *seed, bool from_host)
 {
     LinkMessage message = { .type = from_host
-                                        ? LINK_HELLO + seeded_below(seed, LINK_SWEEP)
+                                        ? LINK_HELLO + seeded_below(seed, LINK_TERMINAL)
                                         : LINK_WELCOME +
                                               seeded_below(seed, LINK_FAILED - LINK_WELCOME + 1) };
 
@@ -211,6 +211,16 @@ static void later_versions_pass_and_damage_is_reported(void **state)
     assert_int_equal(DECODE("\x7f\0\x01x\xb7", &got), LINK_DAMAGED);
 }
 
+static void fields_that_an_older_sender_lacks_read_as_zero(void **state)
+{
+    LinkMessage got;
+
+    (void)state;
+    assert_int_equal(DECODE("\x47\0\x08\0\0\0\0\0\0\0\x05\xb7", &got), LINK_GOT_MESSAGE);
+    assert_same(&got, &(LinkMessage){ .type = LINK_OPENED, .channel = 5 });
+    assert_int_equal(DECODE("\x47\0\x09\0\0\0\0\0\0\0\x05\x01\xb7", &got), LINK_DAMAGED);
+}
+
 static void a_message_past_the_limit_is_damage(void **state)
 {
     AUTO_FREE uint8_t *data = xcalloc(LINK_MESSAGE_MAX, 1);
@@ -263,6 +273,7 @@ int main(void)
         cmocka_unit_test(an_opening_recovers_an_agent_from_every_cut),
         cmocka_unit_test(a_host_discards_all_before_its_welcome),
         cmocka_unit_test(later_versions_pass_and_damage_is_reported),
+        cmocka_unit_test(fields_that_an_older_sender_lacks_read_as_zero),
         cmocka_unit_test(a_message_past_the_limit_is_damage),
         cmocka_unit_test(garbage_is_dropped_as_it_comes),
     };
