@@ -40,7 +40,7 @@ static bool overwrite(int dir, const json_t *document)
 }
 
 bool announcement_write(const State *state, const HttpListener *listeners, size_t count,
-                        bool on_demand, Error **err)
+                        const Exposure *exposure, bool on_demand, Error **err)
 {
     json_t *urls = json_array();
     for (size_t i = 0; i < count; i++) {
@@ -48,8 +48,9 @@ bool announcement_write(const State *state, const HttpListener *listeners, size_
         json_array_append_new(urls, json_text(url));
     }
     AUTO_JSON json_t *document = json_pack(
-        "{si si sI so so sb}", "format", SERVER_FORMAT, "pid", getpid(), "start_time",
-        (json_int_t)own_start_time(), "boot_id", boot_id(), "urls", urls, "on_demand", on_demand);
+        "{si si sI so so sb ss* ss*}", "format", SERVER_FORMAT, "pid", getpid(), "start_time",
+        (json_int_t)own_start_time(), "boot_id", boot_id(), "urls", urls, "on_demand", on_demand,
+        "public_url", exposure->public_url, "bundle", exposure->bundle);
 
     AUTO_ERROR Error *failure = NULL;
     if (!json_file_write(state->dir, STATE_SERVER, document, 0644, &failure) &&

@@ -2,12 +2,11 @@
  * counts only while that process holds LOCK_ANNOUNCED. */
 #pragma once
 
-#include "cli/state.h"
-#include "http/listener.h"
+#include "cli/exposure.h"
 
 /* As root, with the lock. */
 bool announcement_write(const State *state, const HttpListener *listeners, size_t count,
-                        bool on_demand, Error **err);
-/* The running server's, with at least one item in "urls". With no server it is ERR_NOT_FOUND, and
- * with one that is still preparing ERR_NOT_READY. */
+                        const Exposure *exposure, bool on_demand, Error **err);
+/* The running server's, with at least one item in "urls", which are plain and for this host. With
+ * no server it is ERR_NOT_FOUND, and with one that is still preparing ERR_NOT_READY. */
 json_t *announcement_read(const State *state, Error **err);

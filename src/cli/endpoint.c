@@ -14,6 +14,8 @@ void endpoint_free(Endpoint *endpoint)
     free(endpoint->api_url);
     free(endpoint->data_url);
     free(endpoint->token);
+    free(endpoint->public_url);
+    free(endpoint->bundle);
     *endpoint = (Endpoint){ 0 };
 }
 
@@ -73,6 +75,8 @@ bool endpoint_from_state(State *state, Endpoint *endpoint, Error **err)
         .api_url = xstrdup(first),
         .data_url = xstrdup(second ? second : first),
         .token = xstrdup(credentials.api_key),
+        .public_url = xstrdup(json_get_text(server, "public_url")),
+        .bundle = xstrdup(json_get_text(server, "bundle")),
         .on_demand = json_get_bool(server, "on_demand"),
     };
     return true;

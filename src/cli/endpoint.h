@@ -7,6 +7,9 @@ typedef struct {
     char *api_url;
     char *data_url;
     char *token;
+    /* For other programs than this one: */
+    char *public_url;
+    char *bundle;   /* the authorities to trust, if the server has a local one */
     bool on_demand; /* started by `berth run`, and gone after the last one */
 } Endpoint;
 

@@ -57,17 +57,28 @@ static bool find_server(State *state, Endpoint *endpoint, Error **err)
     return error_move(err, &failure);
 }
 
+/* Only the local authority's certificate is known to name this host's own addresses. */
+static char *url_to_export(const Endpoint *endpoint, const char *local)
+{
+    if (endpoint->public_url)
+        return xstrdup(endpoint->public_url);
+    return endpoint->bundle ? xasprintf("https%s", text_after(local, "http")) : xstrdup(local);
+}
+
 static bool print_exports(const Endpoint *endpoint, Error **err)
 {
     AUTO_FREE char *e2b_key = xasprintf("e2b_%s", endpoint->token);
+    AUTO_FREE char *api_url = url_to_export(endpoint, endpoint->api_url);
+    AUTO_FREE char *data_url = url_to_export(endpoint, endpoint->data_url);
     const char *const variables[][2] = {
-        { "SPACE_API_URL", endpoint->api_url },    { "SPACE_DATA_PLANE_URL", endpoint->data_url },
-        { "SPACE_API_TOKEN", endpoint->token },    { "E2B_API_URL", endpoint->api_url },
-        { "E2B_SANDBOX_URL", endpoint->data_url }, { "E2B_API_KEY", e2b_key },
+        { "SPACE_API_URL", api_url },           { "SPACE_DATA_PLANE_URL", data_url },
+        { "SPACE_API_TOKEN", endpoint->token }, { "E2B_API_URL", api_url },
+        { "E2B_SANDBOX_URL", data_url },        { "E2B_API_KEY", e2b_key },
+        { "SSL_CERT_FILE", endpoint->bundle },
     };
     AUTO_BUFFER Buffer lines = { 0 };
 
-    for (size_t i = 0; i < COUNT_OF(variables); i++) {
+    for (size_t i = 0; i < COUNT_OF(variables) && variables[i][1]; i++) {
         AUTO_FREE char *value = shell_quote(variables[i][1]);
         buffer_printf(&lines, "export %s=%s\n", variables[i][0], value);
     }

@@ -23,16 +23,11 @@ static bool listen_on(const char *address, HttpListener *listener, Error **err)
     for (;;) {
         AUTO_ERROR Error *failure = NULL;
         if (http_listen(address, listener, &failure))
-            break;
+            return true;
         if (failure->kind != ERR_CONFLICT || clock_monotonic() > deadline)
             return error_move(err, &failure);
         clock_sleep(10 * MILLISECOND);
     }
-    if (!text_after(listener->host, "127.") && !text_equal(listener->host, "[::1]"))
-        log_warning("%s:%d can be reached from other hosts, and speaks plain HTTP: tokens and "
-                    "output travel unencrypted",
-                    listener->host, listener->port);
-    return true;
 }
 
 static bool bind_listeners(Server *server, Error **err)
@@ -79,11 +74,13 @@ bool server_prepare(Server *server, Error **err)
 
     /* The ports come early, so that a taken one does not show only after a template's build. */
     return choose_default(server, err) && bind_listeners(server, err) &&
+           exposure_open(&server->exposure, settings, state, &server->host, server->listeners,
+                         server->listener_count, err) &&
            template_prepare(&source, "seed", err) &&
            host_open(&server->host, state, settings->cache_dir, err) &&
            credentials_provide(state, &server->credentials, err) &&
-           announcement_write(state, server->listeners, server->listener_count, server->on_demand,
-                              err) &&
+           announcement_write(state, server->listeners, server->listener_count, &server->exposure,
+                              server->on_demand, err) &&
            host_enter(&server->host, state, settings, err);
 }
 
@@ -92,7 +89,8 @@ static void say_where(Server *server)
     AUTO_FREE char *state_dir = shell_quote(server->state.path);
 
     for (size_t i = 0; i < server->listener_count; i++)
-        log_info("listening on http://%s:%d", server->listeners[i].host, server->listeners[i].port);
+        log_info("listening on %s://%s:%d", server->exposure.tls ? "https" : "http",
+                 server->listeners[i].host, server->listeners[i].port);
     log_info("ready; for a client's variables, run: eval \"$(berth env --state-dir %s)\"",
              state_dir);
 }

@@ -13,6 +13,7 @@
 #include "cli/interrupt.h"
 #include "cli/notice.h"
 #include "cli/terminal.h"
+#include "http/public_url.h"
 #include "runtime/machine.h"
 
 #define RECORDS "records.db"
@@ -125,6 +126,7 @@ static bool serve_api(Server *server, const ServiceConfig *config, Error **err)
     server->api = api_new(config->db, config->auth, err);
     if (!server->api)
         return false;
+    http_set_public_url(server->exposure.public_url);
     api_add_core_routes(server->api);
     space_add_routes(server->api, server->service);
     server->http = api_serve(server->api, server->listeners, server->listener_count, err);
@@ -201,11 +203,25 @@ static void *start_up_thread(void *server)
     return NULL;
 }
 
-/* True for a signal. */
+/* With TLS, SIGHUP does not stop the server. */
+static bool take_as_reload(Server *server, int signals)
+{
+    struct signalfd_siginfo received;
+
+    if (!server->exposure.tls || read(signals, &received, sizeof received) != sizeof received ||
+        received.ssi_signo != SIGHUP)
+        return false;
+    exposure_reload(&server->exposure, &server->host);
+    return true;
+}
+
+/* True for a signal that stops the server. */
 static bool wait_for_end(Server *server, Error **err)
 {
     sigset_t signals = stop_signals();
 
+    if (server->exposure.tls)
+        sigaddset(&signals, SIGHUP);
     sigprocmask(SIG_BLOCK, &signals, NULL);
     struct pollfd events[] = {
         { .fd = signalfd(-1, &signals, SFD_CLOEXEC), .events = POLLIN },
@@ -216,8 +232,10 @@ static bool wait_for_end(Server *server, Error **err)
     server->inherited_jails = dir_list(server->host.jails_dir, ".", err);
     if (!server->inherited_jails || !thread_start("start-up", start_up_thread, server, NULL, err))
         return false;
-    if (TEMP_FAILURE_RETRY(poll(events, COUNT_OF(events), -1)) < 0)
-        return error_errno(err, "wait for signals");
+    do {
+        if (TEMP_FAILURE_RETRY(poll(events, COUNT_OF(events), -1)) < 0)
+            return error_errno(err, "wait for signals");
+    } while (events[0].revents && take_as_reload(server, events[0].fd));
     return events[0].revents ||
            error_set(err, ERR_INTERNAL,
                      "the launcher has gone, so the server stops; sandboxes keep running");

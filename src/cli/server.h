@@ -5,7 +5,7 @@
 #include "api/api.h"
 #include "cli/credentials.h"
 #include "cli/default_runtime.h"
-#include "cli/host.h"
+#include "cli/exposure.h"
 
 typedef struct Server Server;
 
@@ -17,6 +17,7 @@ struct Server {
     Credentials credentials;
     HttpListener listeners[LISTENERS_MAX];
     size_t listener_count;
+    Exposure exposure;
     bool on_demand; /* started by `berth run` */
     void (*on_ready)(Server *server);
     char **inherited_jails;

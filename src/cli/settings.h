@@ -44,6 +44,12 @@ typedef struct {
     char *state_dir;
     char *cache_dir;
     TextList listen;
+    char *tls_cert;
+    char *tls_key;
+    bool tls_local_ca;
+    bool allow_plain_http;
+    char *public_url;
+    char *domain;
     char *mirror;
     char *firecracker_url;
     bool skip_firecracker;

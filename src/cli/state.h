@@ -11,6 +11,7 @@
 #define STATE_RUNTIME "runtime.json"
 #define STATE_NOTICE "emulation-noted"
 #define STATE_TEMPLATES "templates"
+#define STATE_TLS "tls"
 #define STATE_DATA "data"
 /* Starts the name of a state directory that `berth doctor` makes for itself. */
 #define SCRATCH_PREFIX ".berth-doctor-"

@@ -55,6 +55,7 @@ static bool bind_to(const struct addrinfo *where, HttpListener *out, Error **err
         setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &on, sizeof on);
     if (bind(fd, where->ai_addr, where->ai_addrlen) < 0 || listen(fd, SOMAXCONN) < 0)
         return error_set(err, errno == EADDRINUSE ? ERR_CONFLICT : ERR_INVALID, "%m");
+    *out = (HttpListener){ .fd = -1 };
     if (!describe(fd, out))
         return error_errno(err, "read the bound address");
     out->fd = fd_take(&fd);

@@ -1,7 +1,7 @@
 /* Listening is apart from serving, so that root can bind a port and then drop its privileges. */
 #pragma once
 
-#include "base/error.h"
+#include "http/tls.h"
 
 enum { HTTP_HOST_SIZE = 64 };
 
@@ -9,6 +9,8 @@ typedef struct {
     int fd;
     char host[HTTP_HOST_SIZE]; /* numeric, as a URL spells it: "127.0.0.1", "[::1]" */
     int port;                  /* the real one, also where 0 was asked for */
+    Tls *tls;                  /* borrowed. With it the port speaks both TLS and plain HTTP */
+    bool requires_tls;         /* of clients on other hosts */
 } HttpListener;
 
 /* `address` is HOST:PORT or [IPV6]:PORT. A bad one is ERR_INVALID, a taken one ERR_CONFLICT. */

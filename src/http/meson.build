@@ -21,21 +21,25 @@ endif
 
 wslay = cc.find_library('wslay', has_headers: 'wslay/wslay.h')
 
+openssl = dependency('openssl')
+
 http_dep = declare_dependency(
-  dependencies: base_dep,
+  dependencies: [base_dep, openssl],
   link_with: static_library(
     'http',
     'listener.c',
     'parser.c',
+    'public_url.c',
     'reply.c',
     'request.c',
     'server.c',
     'socket.c',
     'sse.c',
     'upgrade.c',
+    'tls.c',
     'url.c',
     'websocket.c',
     'websocket_server.c',
-    dependencies: [base_dep, llhttp, wslay, dependency('libcrypto')],
+    dependencies: [base_dep, openssl, llhttp, wslay, dependency('libcrypto')],
   ),
 )

@@ -189,6 +189,11 @@ bool http_client_gone(HttpRequest *request)
     return request->write_failed || socket_peer_closed(request->socket);
 }
 
+bool http_is_secure(const HttpRequest *request)
+{
+    return request->socket->tls != NULL;
+}
+
 bool http_is_stopping(const HttpRequest *request)
 {
     return *request->stopping;

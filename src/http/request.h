@@ -34,5 +34,7 @@ bool http_has_replied(const HttpRequest *request);
 
 /* Whether the client has closed its side, or a write has failed. One system call, no wait. */
 bool http_client_gone(HttpRequest *request);
+/* Whether the request came over TLS. */
+bool http_is_secure(const HttpRequest *request);
 /* Whether the server is stopping, so that an endless stream or a long wait should end. */
 bool http_is_stopping(const HttpRequest *request);

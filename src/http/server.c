@@ -20,6 +20,7 @@ typedef enum { PLACE_NONE, PLACE_WAITING, PLACE_BUSY, PLACE_COUNT } Place;
 
 typedef struct Connection {
     HttpServer *server;
+    const HttpListener *listener; /* NULL if it was adopted */
     Socket socket;
     Place place;
     TAILQ_ENTRY(Connection) link;
@@ -29,6 +30,7 @@ struct HttpServer {
     HttpService service;
     struct pollfd *watched; /* the event that stops the acceptor, then the listeners */
     size_t watched_count;
+    HttpListener *listeners;
     pthread_t acceptor;
     atomic_bool stopping;
 
@@ -114,6 +116,13 @@ static bool exchange(Connection *connection, HttpRequest *request)
         return true;
     }
 
+    if (connection->listener && connection->listener->requires_tls && !connection->socket.tls &&
+        !socket_is_local(&connection->socket)) {
+        error_fill(&error, ERR_INVALID, "from another host, this server takes only https");
+        refuse(service, request, 400, error);
+        return true;
+    }
+
     Admission admission = become_busy(connection);
     if (admission == EVICTED)
         return false;
@@ -171,10 +180,14 @@ static void *serve_connection(void *argument)
 {
     Connection *connection = argument;
     HttpServer *server = connection->server;
+    const HttpLimits *limits = &server->service.limits;
+    Tls *tls = connection->listener ? connection->listener->tls : NULL;
+    bool go_on = !tls || socket_negotiate(&connection->socket, tls, limits->idle_timeout,
+                                          limits->head_timeout);
 
-    for (bool go_on = true; go_on;) {
+    while (go_on) {
         HttpRequest request;
-        request_init(&request, &connection->socket, &server->service.limits, &server->stopping);
+        request_init(&request, &connection->socket, limits, &server->stopping);
         go_on = exchange(connection, &request) && conclude(connection, &request);
         request_free(&request);
     }
@@ -189,12 +202,12 @@ static void make_room(HttpServer *server)
     evict_oldest(server, PLACE_WAITING);
 }
 
-void http_server_adopt(HttpServer *server, int fd)
+static void take_on(HttpServer *server, const HttpListener *listener, int fd)
 {
     AUTO_ERROR Error *error = NULL;
     Connection *connection = xcalloc(1, sizeof *connection);
 
-    *connection = (Connection){ .server = server, .socket = socket_of(fd) };
+    *connection = (Connection){ .server = server, .listener = listener, .socket = socket_of(fd) };
     pthread_mutex_lock(&server->mutex);
     if (server->places[PLACE_WAITING].count + server->places[PLACE_BUSY].count >=
         server->service.limits.max_connections)
@@ -210,12 +223,17 @@ void http_server_adopt(HttpServer *server, int fd)
     }
 }
 
-static void accept_one(HttpServer *server, int listener)
+void http_server_adopt(HttpServer *server, int fd)
 {
-    int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+    take_on(server, NULL, fd);
+}
+
+static void accept_one(HttpServer *server, const HttpListener *listener)
+{
+    int fd = accept4(listener->fd, NULL, NULL, SOCK_CLOEXEC);
 
     if (fd >= 0) {
-        http_server_adopt(server, fd);
+        take_on(server, listener, fd);
     } else if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM) {
         make_room(server);
         clock_sleep(10 * MILLISECOND);
@@ -231,7 +249,7 @@ static void *accept_connections(void *argument)
             continue;
         for (size_t i = 1; i < server->watched_count; i++) {
             if (server->watched[i].revents)
-                accept_one(server, server->watched[i].fd);
+                accept_one(server, &server->listeners[i - 1]);
         }
     }
     return NULL;
@@ -274,8 +292,11 @@ HttpServer *http_server_start(const HttpService *service, const HttpListener *li
 
     server->watched_count = count + 1;
     server->watched = xcalloc(count + 1, sizeof *server->watched);
-    for (size_t i = 0; i < count; i++)
+    server->listeners = xcalloc(count, sizeof *listeners);
+    for (size_t i = 0; i < count; i++) {
+        server->listeners[i] = listeners[i];
         server->watched[i + 1] = (struct pollfd){ .fd = listeners[i].fd, .events = POLLIN };
+    }
     server->watched[0] = (struct pollfd){ .fd = eventfd(0, EFD_CLOEXEC), .events = POLLIN };
 
     if (server->watched[0].fd < 0)
@@ -283,6 +304,7 @@ HttpServer *http_server_start(const HttpService *service, const HttpListener *li
     else if (thread_start("accept", accept_connections, server, &server->acceptor, err))
         return server;
     close_watched(server);
+    free(server->listeners);
     free(server);
     return NULL;
 }
@@ -310,6 +332,7 @@ bool http_server_stop(HttpServer *server, int64_t deadline)
     if (!cut_and_wait(server, PLACE_WAITING, deadline) &&
         !cut_and_wait(server, PLACE_BUSY, deadline_in(SECOND)))
         return false;
+    free(server->listeners);
     free(server);
     return true;
 }

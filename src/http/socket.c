@@ -2,8 +2,11 @@
 
 #include <assert.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <openssl/err.h>
+#include <openssl/ssl.h>
 #include <poll.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -34,8 +37,111 @@ Socket socket_of(int fd)
     return (Socket){ .fd = fd, .storage = storage, .input = { storage, 0 } };
 }
 
+static void end_tls(Socket *socket)
+{
+    if (socket->tls && !socket->is_broken)
+        SSL_shutdown(socket->tls);
+    SSL_free(TAKE(socket->tls));
+    ERR_clear_error();
+}
+
+/* The events that a call of OpenSSL which made no progress waits for, or 0 at the end. */
+static short awaited_by_tls(Socket *socket, int result)
+{
+    int cause = SSL_get_error(socket->tls, result);
+
+    ERR_clear_error();
+    if (cause == SSL_ERROR_WANT_READ || cause == SSL_ERROR_WANT_WRITE)
+        return cause == SSL_ERROR_WANT_READ ? POLLIN : POLLOUT;
+    socket->is_broken |= cause != SSL_ERROR_ZERO_RETURN;
+    return 0;
+}
+
+bool socket_negotiate(Socket *socket, Tls *tls, int64_t idle_timeout, int64_t handshake_timeout)
+{
+    uint8_t first;
+
+    if (!fd_wait(socket->fd, POLLIN, deadline_in(idle_timeout)) ||
+        recv(socket->fd, &first, 1, MSG_PEEK | MSG_DONTWAIT) != 1)
+        return false;
+    if (first != SSL3_RT_HANDSHAKE)
+        return true;
+
+    int64_t deadline = deadline_in(handshake_timeout);
+    socket->tls = fcntl(socket->fd, F_SETFL, O_NONBLOCK) == 0 ? tls_begin(tls, socket->fd) : NULL;
+    while (socket->tls && clock_monotonic() < deadline) {
+        int result = SSL_accept(socket->tls);
+        if (result == 1)
+            return true;
+        short events = awaited_by_tls(socket, result);
+        if (!events || !fd_wait(socket->fd, events, deadline))
+            break;
+    }
+    socket->is_broken = true;
+    return false;
+}
+
+bool socket_is_local(const Socket *socket)
+{
+    union {
+        struct sockaddr any;
+        struct sockaddr_in four;
+        struct sockaddr_in6 six;
+    } own = { 0 }, peer = { 0 };
+
+    if (getsockname(socket->fd, &own.any, &(socklen_t){ sizeof own }) < 0 ||
+        getpeername(socket->fd, &peer.any, &(socklen_t){ sizeof peer }) < 0)
+        return false;
+    if (peer.any.sa_family == AF_INET6)
+        return IN6_ARE_ADDR_EQUAL(&own.six.sin6_addr, &peer.six.sin6_addr);
+    return own.four.sin_addr.s_addr == peer.four.sin_addr.s_addr ||
+           ntohl(peer.four.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+}
+
+/* Like the next, it gives 0 where it would have to wait, and -1 at the end. */
+static ssize_t receive(Socket *socket, void *out, size_t size)
+{
+    if (socket->tls) {
+        int got = SSL_read(socket->tls, out, (int)MIN_OF(size, INT_MAX));
+        return got > 0 ? got : awaited_by_tls(socket, got) ? 0 : -1;
+    }
+    ssize_t got = recv(socket->fd, out, size, MSG_DONTWAIT);
+    if (got > 0)
+        return got;
+    return got < 0 && (errno == EAGAIN || errno == EINTR) ? 0 : -1;
+}
+
+/* After a 0, TLS needs the same bytes again. Connections' threads block SIGPIPE. */
+static ssize_t transmit(Socket *socket, const struct msghdr *message)
+{
+    uint8_t record[SSL3_RT_MAX_PLAIN_LENGTH];
+    size_t len = 0;
+
+    if (!socket->tls) {
+        ssize_t sent = sendmsg(socket->fd, message, MSG_DONTWAIT | MSG_NOSIGNAL);
+        return sent < 0 && (errno == EAGAIN || errno == EINTR) ? 0 : sent;
+    }
+    for (size_t i = 0; i < message->msg_iovlen; i++) {
+        size_t part = MIN_OF(message->msg_iov[i].iov_len, sizeof record - len);
+        if (part)
+            memcpy(record + len, message->msg_iov[i].iov_base, part);
+        len += part;
+    }
+    if (!len || socket->is_broken)
+        return len ? -1 : 0;
+    int sent = SSL_write(socket->tls, record, (int)len);
+    return sent > 0 ? sent : awaited_by_tls(socket, sent) ? 0 : -1;
+}
+
+/* Decrypted already, and so out of poll's sight. */
+static bool has_pending(const Socket *socket)
+{
+    return socket->tls && SSL_pending(socket->tls) > 0;
+}
+
 void socket_close(Socket *socket)
 {
+    end_tls(socket);
     fd_close(&socket->fd);
     free(TAKE(socket->storage));
 }
@@ -46,14 +152,17 @@ SocketResult http_socket_receive(Socket *socket, int64_t deadline)
 
     assert(kept < STORAGE_SIZE);
     socket->input.data = memmove(socket->storage, socket->input.data, kept);
-    while (fd_wait(socket->fd, POLLIN, deadline)) {
-        ssize_t got = recv(socket->fd, socket->storage + kept, STORAGE_SIZE - kept, MSG_DONTWAIT);
+    while (has_pending(socket) || fd_wait(socket->fd, POLLIN, deadline)) {
+        ssize_t got = receive(socket, socket->storage + kept, STORAGE_SIZE - kept);
         if (got > 0) {
             socket->input.len += (size_t)got;
             return SOCKET_OK;
         }
-        if (got == 0 || (errno != EAGAIN && errno != EINTR))
+        if (got < 0)
             return SOCKET_CLOSED;
+        /* TLS can go on for ever without data. */
+        if (clock_monotonic() >= deadline)
+            break;
     }
     return SOCKET_TIMEOUT;
 }
@@ -78,13 +187,13 @@ bool http_socket_send(Socket *socket, struct iovec *parts, size_t count, int64_t
 
     skip_sent(&message, 0);
     while (message.msg_iovlen > 0) {
-        ssize_t sent = sendmsg(socket->fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+        ssize_t sent = transmit(socket, &message);
         if (sent > 0) {
             skip_sent(&message, (size_t)sent);
             deadline = deadline_in(timeout);
             continue;
         }
-        if ((errno != EAGAIN && errno != EINTR) || clock_monotonic() >= deadline)
+        if (sent < 0 || clock_monotonic() >= deadline)
             return false;
         /* poll reports only a large gap in the buffer, and a small one is progress too. */
         int64_t next_try = deadline_in(SECOND);
@@ -107,23 +216,20 @@ ssize_t socket_read_some(Socket *socket, void *out, size_t size)
         memcpy(out, part.data, part.len);
         return (ssize_t)part.len;
     }
-    ssize_t got = recv(socket->fd, out, size, MSG_DONTWAIT);
-    if (got > 0)
-        return got;
-    return got < 0 && (errno == EAGAIN || errno == EINTR) ? 0 : -1;
+    return receive(socket, out, size);
 }
 
 ssize_t socket_write_some(Socket *socket, Bytes data)
 {
-    ssize_t sent = send(socket->fd, data.data, data.len, MSG_DONTWAIT | MSG_NOSIGNAL);
-    return sent < 0 && (errno == EAGAIN || errno == EINTR) ? 0 : sent;
+    struct iovec part = { (void *)data.data, data.len };
+    return transmit(socket, &(struct msghdr){ .msg_iov = &part, .msg_iovlen = 1 });
 }
 
 bool socket_wait(Socket *socket, short events, struct pollfd *others, size_t count,
                  int64_t deadline)
 {
     struct pollfd all[1 + HTTP_WAIT_OTHERS_MAX] = { { .fd = socket->fd, .events = events } };
-    bool has_input = (events & POLLIN) && socket->input.len;
+    bool has_input = (events & POLLIN) && (socket->input.len || has_pending(socket));
 
     assert(count <= HTTP_WAIT_OTHERS_MAX);
     for (size_t i = 0; i < count; i++)
@@ -139,6 +245,7 @@ void socket_linger(Socket *socket)
 {
     int64_t deadline = deadline_in(LINGER_MAX);
 
+    end_tls(socket);
     shutdown(socket->fd, SHUT_WR);
     do
         socket->input.len = 0;
@@ -149,6 +256,8 @@ void socket_linger(Socket *socket)
 void socket_reset_on_close(Socket *socket)
 {
     const struct linger at_once = { .l_onoff = 1 };
+
+    socket->is_broken = true;
     setsockopt(socket->fd, SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
 }
 

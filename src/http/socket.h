@@ -4,10 +4,12 @@
 #include <poll.h>
 #include <sys/uio.h>
 
-#include "base/bytes.h"
+#include "http/tls.h"
 
 typedef struct {
     int fd;
+    SSL *tls;       /* NULL for plain HTTP */
+    bool is_broken; /* so TLS must not say that all was sent */
     uint8_t *storage;
     Bytes input; /* received and not yet consumed; borrows from `storage` */
 } Socket;
@@ -16,6 +18,11 @@ typedef enum { SOCKET_OK, SOCKET_TIMEOUT, SOCKET_CLOSED } SocketResult;
 
 Socket socket_of(int fd);
 void socket_close(Socket *socket);
+
+/* Waits for the first byte and, if it starts TLS, does the handshake. False if that fails. */
+bool socket_negotiate(Socket *socket, Tls *tls, int64_t idle_timeout, int64_t handshake_timeout);
+/* Whether the peer is on this host. */
+bool socket_is_local(const Socket *socket);
 
 /* Adds to `input`, which may move. It must hold less than a few KiB. */
 SocketResult http_socket_receive(Socket *socket, int64_t deadline);

@@ -224,6 +224,13 @@ bool launcher_remove_vmm(Launcher *launcher, uint32_t vmm, Error **err)
     return ask(launcher, &request, NULL, &reply, NULL, 0, err);
 }
 
+bool launcher_open_certificate(Launcher *launcher, int files[2], Error **err)
+{
+    LaunchRequest request = { .type = LAUNCH_OPEN_CERTIFICATE };
+    LaunchReply reply;
+    return ask(launcher, &request, NULL, &reply, files, 2, err);
+}
+
 bool launcher_balance_volume(Launcher *launcher, Error **err)
 {
     LaunchRequest request = { .type = LAUNCH_BALANCE_VOLUME };

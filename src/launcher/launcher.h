@@ -86,6 +86,7 @@ typedef struct Launcher Launcher;
 typedef struct {
     const VmmList *vmms;
     Bytes agent; /* a container's first process; empty where containers are not allowed */
+    char *certificate_files[2]; /* the operator's chain and key, or NULL */
 } LauncherConfig;
 
 /* As root, before any thread exists. A NULL `config` gives a launcher that can only end jails. */
@@ -119,6 +120,8 @@ bool launcher_usage(Launcher *launcher, Id jail, JailUsage *out, Error **err);
 bool launcher_host_memory(Launcher *launcher, HostMemory *out, Error **err);
 /* Deletes the kept files of a VMM that is not current, by its place in the list. */
 bool launcher_remove_vmm(Launcher *launcher, uint32_t vmm, Error **err);
+/* Opens the configured `certificate_files` again, which only root may be able to. */
+bool launcher_open_certificate(Launcher *launcher, int files[2], Error **err);
 /* volume_balance, as root. */
 bool launcher_balance_volume(Launcher *launcher, Error **err);
 

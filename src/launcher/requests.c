@@ -165,6 +165,16 @@ static bool host_memory(Root *root, Exchange *exchange, Error **err)
     return cgroup_host_memory(&root->home, &exchange->reply.memory, err);
 }
 
+/* Without waiting, in case something else has taken a file's place. */
+static bool open_certificate(Root *root, Exchange *exchange, Error **err)
+{
+    if (!root->config || !root->config->certificate_files[0])
+        return error_set(err, ERR_INTERNAL, "this launcher has no certificate");
+    char *const *paths = root->config->certificate_files;
+    return give(exchange, file_open(AT_FDCWD, paths[0], O_RDONLY | O_NONBLOCK, err)) &&
+           give(exchange, file_open(AT_FDCWD, paths[1], O_RDONLY | O_NONBLOCK, err));
+}
+
 static bool balance_volume(Root *root, Exchange *exchange, Error **err)
 {
     (void)root;
@@ -189,6 +199,7 @@ static const struct {
     [LAUNCH_USAGE] = { usage, true },
     [LAUNCH_HOST_MEMORY] = { host_memory, false },
     [LAUNCH_REMOVE_VMM] = { remove_vmm, false },
+    [LAUNCH_OPEN_CERTIFICATE] = { open_certificate, false },
     [LAUNCH_BALANCE_VOLUME] = { balance_volume, false },
 };
 

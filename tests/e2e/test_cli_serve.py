@@ -130,7 +130,9 @@ def test_root_follows_nothing_that_a_user_planted(command, planted, tmp_path):
 def test_a_users_server_in_an_awkward_directory(tmp_path):
     state = tmp_path / "private/it's here"
     (state / "lost+found").mkdir(parents=True)
-    (state / "settings").write_text("state-dir = .\npool = 0\nlisten = 0.0.0.0:0, 127.0.0.1:0\n")
+    (state / "settings").write_text(
+        "state-dir = .\npool = 0\nlisten = 0.0.0.0:0, 127.0.0.1:0\nallow-plain-http = yes\n"
+    )
     os.chown(state, USER_ID, USER_ID)
     state.chmod(0o500)
     state.parent.chmod(0o700)
@@ -152,7 +154,7 @@ def test_a_users_server_in_an_awkward_directory(tmp_path):
         finally:
             destroyed = run_berth("destroy", *config, "--yes")
         assert serving.wait(TIMEOUT) == 0
-        assert serving.stderr.read().count(b"speaks plain HTTP") == 1
+        assert serving.stderr.read().count(b"takes plain HTTP") == 1
     assert "holds others" in destroyed.stderr
     assert sorted(path.name for path in state.iterdir()) == ["lost+found", "settings"]
     assert run_berth("destroy", *config, "--yes").returncode == 0

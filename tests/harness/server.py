@@ -132,8 +132,10 @@ class Server:
                 start_new_session=True,
             )
         self.variables = self._await_variables()
-        self.api = Client(self.variables["SPACE_API_URL"], self.variables["SPACE_API_TOKEN"])
-        self.data_plane = Client(self.variables["SPACE_DATA_PLANE_URL"])
+        # Plain and local, also where the variables name TLS or a public URL.
+        url = json.loads((self.state_dir / "server.json").read_text())["urls"][0]
+        self.api = Client(url, self.variables["SPACE_API_TOKEN"])
+        self.data_plane = Client(url)
         self._listen = f"127.0.0.1:{self.api.address[1]}"
 
     def stop(self, number: int = signal.SIGTERM) -> int:

@@ -1,6 +1,7 @@
 #include "api/space/session_views.h"
 
 #include "api/space/views.h"
+#include "http/public_url.h"
 
 const char *const session_prefixes[SESSION_KIND_COUNT] = {
     [SESSION_PROCESS] = PROCESS_PREFIX, [SESSION_TERMINAL] = "term_",
@@ -24,8 +25,8 @@ json_t *session_id_view(const SessionRecord *session)
 
 static json_t *url_view(const SessionRecord *session, const char *leaf)
 {
-    return json_sprintf("/v1/sessions/%s%s/%s", session_prefixes[session->kind], session->id.text,
-                        leaf);
+    return json_sprintf("%s/v1/sessions/%s%s/%s", http_public_url(),
+                        session_prefixes[session->kind], session->id.text, leaf);
 }
 
 json_t *attach_view(const SessionRecord *session, const Token *token)
