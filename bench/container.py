@@ -11,11 +11,13 @@ from bench.report import Report, Timing
 BWRAP = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev"]
 JOB = ["/usr/bin/python3", "-c", "print(sum(n * n % 7 for n in range(20_000_000)))"]
 SANDBOXES = 200
+# As in a sandbox. Loading the locale is much of what `echo` does.
+ENVIRONMENT = {"LANG": "C.UTF-8", "PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
 
 
 def time_bwrap(timing: Timing) -> None:
     with timing.measure():
-        process = subprocess.Popen([*BWRAP, *ECHO], stdout=subprocess.PIPE)
+        process = subprocess.Popen([*BWRAP, *ECHO], stdout=subprocess.PIPE, env=ENVIRONMENT)
         assert process.stdout
         first = process.stdout.readline()
     process.communicate()
@@ -57,7 +59,7 @@ def run_commands(report: Report, rounds: int) -> None:
         for _ in range(30 * rounds):
             time.sleep(0.01)
             with on_host.measure():
-                subprocess.run(ECHO, check=True, capture_output=True)
+                subprocess.run(ECHO, check=True, capture_output=True, env=ENVIRONMENT)
             time.sleep(0.01)
             time_to_exit(over_http, sandbox)
 
