@@ -184,7 +184,7 @@ def test_env_notices_a_server_that_dies_while_starting(tmp_path):
     qemu.write_text("#!/bin/sh\nsleep 1\nexit 1\n")
     qemu.chmod(0o755)
     with state_directory() as state, background("env", "--state-dir", state, "--wait") as reader:
-        env = {"PATH": f"{tmp_path}:/usr/bin:/bin"}
+        env = {"PATH": f"{tmp_path}:/usr/bin:/bin", "BERTH_DEFAULT_RUNTIME": "qemu"}
         failed = run_berth("serve", "--state-dir", state, "--listen", "127.0.0.1:0", env=env)
         assert failed.returncode == 1
         assert "QEMU cannot be used" in failed.stderr
