@@ -1,5 +1,6 @@
 #include "base/clock.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>
@@ -65,18 +66,45 @@ void timestamp_format(int64_t wall, char out[TIMESTAMP_SIZE])
     snprintf(out + len, TIMESTAMP_SIZE - len, ".%06dZ", (int)(time.tv_nsec / 1000));
 }
 
+/* Consumes text that looks like the pattern, in which 0 stands for a digit, and gives its numbers.
+ */
+static bool take_pattern(const char **text, const char *pattern, int *numbers)
+{
+    for (; *pattern; pattern++, ++*text) {
+        if (*pattern == '0' ? !isdigit((unsigned char)**text)
+                            : toupper((unsigned char)**text) != *pattern)
+            return false;
+        if (*pattern == '0')
+            *numbers = *numbers * 10 + (**text - '0');
+        else
+            numbers++;
+    }
+    return true;
+}
+
 bool timestamp_parse(const char *text, int64_t *wall)
 {
-    struct tm utc = { 0 };
-    const char *rest = text ? strptime(text, "%Y-%m-%dT%H:%M:%S", &utc) : NULL;
+    int n[6] = { 0 };
+    int zone[2] = { 0 };
     int64_t fraction = 0;
 
-    if (!rest)
+    if (!text || !take_pattern(&text, "0000-00-00T00:00:00", n))
         return false;
-    if (*rest == '.') {
-        for (int64_t unit = SECOND / 10; *++rest >= '0' && *rest <= '9'; unit /= 10)
-            fraction += (*rest - '0') * unit;
+    if (*text == '.' && isdigit((unsigned char)text[1])) {
+        for (int64_t unit = SECOND / 10; isdigit((unsigned char)*++text); unit /= 10)
+            fraction += unit * (*text - '0');
     }
-    return rest[0] == 'Z' && !rest[1] && !__builtin_mul_overflow(timegm(&utc), SECOND, wall) &&
+    char sign = *text++;
+    if (sign == '+' || sign == '-' ? !take_pattern(&text, "00:00", zone)
+                                   : sign != 'Z' && sign != 'z')
+        return false;
+    struct tm day = { .tm_year = n[0] - 1900, .tm_mon = n[1] - 1, .tm_mday = n[2] };
+    int64_t seconds = timegm(&day);
+    if (*text || day.tm_mon != n[1] - 1 || n[3] > 23 || n[4] > 59 || n[5] > 60 || zone[0] > 23 ||
+        zone[1] > 59)
+        return false;
+    int ahead = (zone[0] * 60 + zone[1]) * (sign == '-' ? -1 : 1);
+    seconds += (n[3] * 60 + n[4] - ahead) * 60 + n[5];
+    return !__builtin_mul_overflow(seconds, SECOND, wall) &&
            !__builtin_add_overflow(*wall, fraction, wall);
 }

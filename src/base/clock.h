@@ -25,5 +25,5 @@ struct timespec timespec_of(int64_t time);
 void clock_sleep(int64_t duration);
 /* RFC 3339 in UTC, with microseconds. */
 void timestamp_format(int64_t wall, char out[TIMESTAMP_SIZE]);
-/* The reverse, with any number of decimals. NULL, and a time beyond 2262, is false. */
+/* The reverse, with any decimals and offset. NULL, and a time beyond 2262, is false. */
 bool timestamp_parse(const char *text, int64_t *wall);

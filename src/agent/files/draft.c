@@ -95,17 +95,17 @@ bool is_draft_name(const char *name)
     return digits && strlen(digits) == 16 && strspn(digits, "0123456789abcdef") == 16;
 }
 
-bool write_fully(int fd, Bytes data)
+bool write_fully(int fd, Bytes *data)
 {
     Bytes written;
 
-    while (data.len) {
-        ssize_t wrote = write(fd, data.data, data.len);
+    while (data->len) {
+        ssize_t wrote = write(fd, data->data, data->len);
         if (wrote == 0)
             errno = EIO;
         if (wrote <= 0)
             return false;
-        bytes_take(&data, (size_t)wrote, &written);
+        bytes_take(data, (size_t)wrote, &written);
     }
     return true;
 }

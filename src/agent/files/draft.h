@@ -29,5 +29,5 @@ void draft_close(Draft *draft);
 
 bool is_draft_name(const char *name);
 
-/* As fd_write_all, with the cause in errno. */
-bool write_fully(int fd, Bytes data);
+/* As fd_write_all, with the cause in errno. It consumes what was written. */
+bool write_fully(int fd, Bytes *data);

@@ -102,7 +102,12 @@ static bool make_directory(Unpacker *unpacker, const TarEntry *entry)
     if (text_equal(unpacker->path, ".") && !unpacker->top_is_new)
         return true;
     AUTO_CLOSE int fd = open_or_make_directory(unpacker, unpacker->path, entry->mode | S_IRWXU);
-    if (fd < 0)
+    struct stat status;
+    if (fd < 0 || fstat(fd, &status) < 0)
+        return false;
+    /* An earlier upload of the same tree may have left it read-only. */
+    if (!(status.st_mode & S_IWUSR) && status.st_uid == geteuid() &&
+        fchmodat(fd, ".", (status.st_mode & ALLPERMS) | S_IWUSR, 0) < 0)
         return false;
     Unfinished *directory = xcalloc(1, sizeof *directory);
     *directory =
@@ -117,7 +122,7 @@ static void finish_directories(Unpacker *unpacker)
     while (unpacker->unfinished) {
         AUTO_FREE Unfinished *directory = unpacker->unfinished;
         AUTO_FREE char *path = directory->path;
-        AUTO_CLOSE int fd = open_directory(unpacker, path, O_RDONLY | O_NOFOLLOW);
+        AUTO_CLOSE int fd = open_directory(unpacker, path, O_RDONLY);
         unpacker->unfinished = directory->next;
         futimens(fd, (struct timespec[]){ { .tv_nsec = UTIME_OMIT }, directory->modified });
         fchmod(fd, directory->mode);
@@ -230,7 +235,7 @@ static bool unpack_some(Unpacker *unpacker, Bytes data)
         if (event == TAR_DAMAGED)
             return refuse_archive(unpacker, reader->problem);
         if (!(event == TAR_GOT_ENTRY  ? begin_entry(unpacker, &reader->entry)
-              : event == TAR_GOT_DATA ? write_fully(unpacker->draft.fd, reader->data)
+              : event == TAR_GOT_DATA ? write_fully(unpacker->draft.fd, &reader->data)
                                       : finish_entry(unpacker, &reader->entry)))
             return fail(unpacker);
         if (event == TAR_ENTRY_DONE && !job_beat(unpacker->job))

@@ -35,9 +35,11 @@ static bool receive_content(Job *job, const Target *target, int fd, uint64_t *le
     while (job_receive(job, &record)) {
         if (record.type != FILE_DATA)
             return record.type == FILE_COMMIT || job_fail(job, EPROTO, "a file was left open");
-        if (!write_fully(fd, record.data))
-            return fail(job, target);
         *len += record.data.len;
+        if (!write_fully(fd, &record.data)) {
+            *len -= record.data.len;
+            return fail(job, target);
+        }
         if (!job_beat(job))
             return false;
     }
@@ -56,8 +58,13 @@ static bool append(Job *job, const Target *target, uint64_t *len)
 
     if (fd < 0 || fstat(fd, &status) < 0)
         return fail(job, target);
-    return require_regular(job, target->path, status.st_mode) &&
-           receive_content(job, target, fd, len) && apply_mode(job, target, fd);
+    if (require_regular(job, target->path, status.st_mode) && receive_content(job, target, fd, len))
+        return apply_mode(job, target, fd);
+    /* Half an append is taken back, unless somebody else has written too. */
+    if (*len && lseek(fd, 0, SEEK_END) == status.st_size + (off_t)*len &&
+        ftruncate(fd, status.st_size) < 0)
+        return fail(job, target);
+    return false;
 }
 
 /* The space is claimed first, so that a full disk still leaves the old content. */
@@ -71,7 +78,7 @@ static bool copy_over(Job *job, const Target *target, int from, int to, uint64_t
         return fail(job, target);
     for (uint64_t done = 0; done < len;) {
         ssize_t got = pread(from, block, FILE_RECORD_MAX, (off_t)done);
-        if (got <= 0 || !write_fully(to, (Bytes){ block, (size_t)got }))
+        if (got <= 0 || !write_fully(to, &(Bytes){ block, (size_t)got }))
             return fail(job, target);
         done += (uint64_t)got;
         job_beat(job); /* with or without the host, stopping now would be the worst outcome */

@@ -1,4 +1,3 @@
-#include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -98,51 +97,6 @@ static bool parse_cursor(const char *cursor, FileRequest *out)
            parse_decimal(position, INT64_MAX, &out->offset);
 }
 
-/* Consumes text that looks like the pattern, in which 0 stands for a digit, and gives its numbers.
- */
-static bool take_pattern(const char **text, const char *pattern, int *numbers)
-{
-    for (; *pattern; pattern++, ++*text) {
-        if (*pattern == '0' ? !isdigit((unsigned char)**text)
-                            : toupper((unsigned char)**text) != *pattern)
-            return false;
-        if (*pattern == '0')
-            *numbers = *numbers * 10 + (**text - '0');
-        else
-            numbers++;
-    }
-    return true;
-}
-
-static bool parse_rfc_3339(const char *text, int64_t *out)
-{
-    int n[6] = { 0 };
-    int zone[2] = { 0 };
-    int64_t fraction = 0;
-
-    if (!take_pattern(&text, "0000-00-00T00:00:00", n))
-        return false;
-    if (*text == '.' && isdigit((unsigned char)text[1])) {
-        for (int64_t unit = SECOND / 10; isdigit((unsigned char)*++text); unit /= 10)
-            fraction += unit * (*text - '0');
-    }
-    char sign = *text++;
-    if (sign == '+' || sign == '-' ? !take_pattern(&text, "00:00", zone)
-                                   : sign != 'Z' && sign != 'z')
-        return false;
-    struct tm day = { .tm_year = n[0] - 1900, .tm_mon = n[1] - 1, .tm_mday = n[2] };
-    int64_t seconds = timegm(&day);
-    if (*text || day.tm_mon != n[1] - 1 || n[3] > 23 || n[4] > 59 || n[5] > 60 || zone[0] > 23 ||
-        zone[1] > 59)
-        return false;
-    int ahead = (zone[0] * 60 + zone[1]) * (sign == '-' ? -1 : 1);
-    seconds += (n[3] * 60 + n[4] - ahead) * 60 + n[5];
-    *out = seconds >= INT64_MAX / SECOND   ? INT64_MAX
-           : seconds <= INT64_MIN / SECOND ? INT64_MIN
-                                           : seconds * SECOND + fraction;
-    return true;
-}
-
 static bool read_window(const Fields *body, FileRequest *out, Error **err)
 {
     const char *since = NULL;
@@ -156,8 +110,9 @@ static bool read_window(const Fields *body, FileRequest *out, Error **err)
         return false;
     if ((seconds >= 0) + (since != NULL) + (cursor != NULL) > 1)
         return error_set(err, ERR_INVALID, "give at most one of window_seconds, since and cursor");
-    if (since && !parse_rfc_3339(since, &time))
-        return field_fail(body, "since", err, ERR_MALFORMED, "must be an RFC 3339 timestamp");
+    if (since && !timestamp_parse(since, &time))
+        return field_fail(body, "since", err, ERR_MALFORMED,
+                          "must be an RFC 3339 timestamp from 1678 to 2261");
     out->flags = seconds >= 0 ? FILE_BY_AGE : cursor ? FILE_BY_CURSOR : FILE_BY_TIME;
     out->offset = (uint64_t)(seconds >= 0 ? seconds * SECOND : MAX_OF(time, 0));
     return !cursor || parse_cursor(cursor, out) ||

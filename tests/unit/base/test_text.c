@@ -107,9 +107,35 @@ static void times_saturate_and_print_in_utc(void **state)
     assert_int_equal(deadline_poll_ms(0), 0);
 }
 
+static void timestamps_are_rfc_3339(void **state)
+{
+    static const char *const bad[] = {
+        "",
+        "2026-01-01",
+        "2026-01-01T00:00:00",
+        "2026-1-01T00:00:00Z",
+        "2026-02-29T00:00:00Z",
+        "2026-01-01T24:00:00Z",
+        "2026-01-01T00:00:00.Z",
+        "2026-01-01T00:00:00+01",
+        "2026-01-01T00:00:00Zx",
+        "9999-01-01T00:00:00Z",
+    };
+    int64_t time;
+
+    (void)state;
+    assert_true(timestamp_parse("1970-01-02T01:30:01.25+01:30", &time));
+    assert_int_equal(time, DAY + 1250 * MILLISECOND);
+    assert_true(timestamp_parse("1969-12-31t23:00:00.0000000019-01:00", &time));
+    assert_int_equal(time, 1);
+    for (size_t i = 0; i < COUNT_OF(bad); i++)
+        assert_false(timestamp_parse(bad[i], &time));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(timestamps_are_rfc_3339),
         cmocka_unit_test(decimals_are_digits_within_a_bound),
         cmocka_unit_test(ids_are_version_7_and_rise),
         cmocka_unit_test(only_a_uuid_is_an_id),
