@@ -13,9 +13,11 @@
 
 enum {
     READ_SIZE = 4096, /* a port gives one page at a time */
-    READS_PER_TURN = 32,
+    SOCKET_READ_SIZE = 128 << 10,
+    INPUT_PER_TURN = 128 << 10,
     /* It takes 32 KiB at once. Stopping short of that lets a full chunk leave with no rest. */
     BATCH_SIZE = 16 << 10,
+    SOCKET_BATCH_SIZE = 96 << 10,
     BATCHES_PER_TURN = 8,
     BACKLOG_MAX = 1 << 20,
 };
@@ -48,9 +50,12 @@ static void hang_up(void)
 
 void transport_receive(void)
 {
-    for (int i = 0; readable && i < READS_PER_TURN; i++) {
-        ssize_t got = read(port.fd, link_decoder_room(decoder, READ_SIZE), READ_SIZE);
+    size_t size = is_socket() ? SOCKET_READ_SIZE : READ_SIZE;
+
+    for (ssize_t total = 0; readable && total < INPUT_PER_TURN;) {
+        ssize_t got = read(port.fd, link_decoder_room(decoder, size), size);
         readable = got > 0;
+        total += got;
         if (is_socket() && (got == 0 || (got < 0 && !is_passing(errno))))
             hang_up();
         link_decoder_filled(decoder, readable ? (size_t)got : 0);
@@ -125,7 +130,7 @@ void transport_drop_unsent(void)
 /* False when there is nothing more to do for now. */
 static bool send_batch(void)
 {
-    while (unsent.len < BATCH_SIZE && on.produce())
+    while (unsent.len < (is_socket() ? SOCKET_BATCH_SIZE : BATCH_SIZE) && on.produce())
         continue;
     if (!unsent.len)
         return false;

@@ -119,6 +119,8 @@ static LinkResult assemble(LinkDecoder *decoder, Frame *frame)
         decoder->long_type = frame->more ? frame->type : 0;
         if (!frame->more)
             return LINK_GOT_MESSAGE;
+        /* Most long messages are a channel's data, which then need not move as it grows. */
+        buffer_reserve(&decoder->long_payload, FRAME_AGENT_PAYLOAD_MAX);
     }
     if (!decoder->long_type || decoder->long_payload.len + frame->payload.len > LINK_MESSAGE_MAX)
         return LINK_DAMAGED;

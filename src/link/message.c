@@ -1,11 +1,50 @@
 #include "link/message.h"
 
 #include <assert.h>
+#include <endian.h>
 #include <string.h>
 
 #include "link/wire.h"
 
-static void add_fields(Buffer *out, const LinkMessage *message)
+/* Cuts a payload into frames as it is added, so that each byte is copied once. */
+typedef struct {
+    Buffer *out; /* NULL while the payload is only measured */
+    unsigned type;
+    size_t frame_max;
+    size_t unframed;
+    size_t frame_left;
+} Framer;
+
+static void add_payload(Framer *framer, Bytes data)
+{
+    Buffer *out = framer->out;
+    Bytes part;
+
+    if (!out)
+        framer->unframed += data.len;
+    while (out && data.len) {
+        if (!framer->frame_left) {
+            framer->frame_left = MIN_OF(framer->unframed, framer->frame_max);
+            framer->unframed -= framer->frame_left;
+            uint64_t type = framer->unframed ? framer->type | FRAME_MORE : framer->type;
+            buffer_add_number(out, FRAME_HEADER_SIZE, type << 16 | framer->frame_left);
+            framer->type = FRAME_CONTINUATION;
+        }
+        bytes_take(&data, MIN_OF(data.len, framer->frame_left), &part);
+        buffer_add(out, part.data, part.len);
+        framer->frame_left -= part.len;
+        if (!framer->frame_left)
+            buffer_add_number(out, 1, FRAME_TRAILER);
+    }
+}
+
+static void add_number(Framer *framer, size_t width, uint64_t value)
+{
+    uint64_t big_endian = htobe64(value);
+    add_payload(framer, (Bytes){ (const uint8_t *)&big_endian + sizeof big_endian - width, width });
+}
+
+static void add_fields(Framer *framer, const LinkMessage *message)
 {
     const WireField *field = wire_fields(message->type);
 
@@ -13,51 +52,27 @@ static void add_fields(Buffer *out, const LinkMessage *message)
     for (; field->kind != WIRE_END; field++) {
         const void *member = (const char *)message + field->member;
         if (field->kind == WIRE_NUMBER) {
-            buffer_add_number(out, WIRE_NUMBER_SIZE, *(const uint64_t *)member);
+            add_number(framer, WIRE_NUMBER_SIZE, *(const uint64_t *)member);
             continue;
         }
         const Bytes *bytes = member;
         assert(field->kind != WIRE_NONCE || bytes->len == LINK_NONCE_SIZE);
         if (field->kind == WIRE_BYTES)
-            buffer_add_number(out, WIRE_LENGTH_SIZE, bytes->len);
-        buffer_add(out, bytes->data, bytes->len);
-    }
-}
-
-static void add_frames(Buffer *out, unsigned type, Bytes payload, size_t frame_max)
-{
-    Bytes part;
-
-    while (payload.len && bytes_take(&payload, MIN_OF(payload.len, frame_max), &part)) {
-        buffer_add_number(out, 1, payload.len ? type | FRAME_MORE : type);
-        buffer_add_number(out, 2, part.len);
-        buffer_add(out, part.data, part.len);
-        buffer_add_number(out, 1, FRAME_TRAILER);
-        type = FRAME_CONTINUATION;
+            add_number(framer, WIRE_LENGTH_SIZE, bytes->len);
+        add_payload(framer, *bytes);
     }
 }
 
 void link_encode(Buffer *out, const LinkMessage *message)
 {
-    size_t frame_max =
-        message->type < LINK_WELCOME ? FRAME_HOST_PAYLOAD_MAX : FRAME_AGENT_PAYLOAD_MAX;
-    size_t start = out->len;
+    bool is_from_host = message->type < LINK_WELCOME;
+    Framer framer = { .type = message->type,
+                      .frame_max =
+                          is_from_host ? FRAME_HOST_PAYLOAD_MAX : FRAME_AGENT_PAYLOAD_MAX };
 
-    /* Nearly every message fits one frame, so it is built in place and its length filled in. */
-    buffer_add_number(out, FRAME_HEADER_SIZE, (uint64_t)message->type << 16);
-    add_fields(out, message);
-    size_t len = out->len - start - FRAME_HEADER_SIZE;
-    if (len <= frame_max) {
-        out->data[start + 1] = (uint8_t)(len >> 8);
-        out->data[start + 2] = (uint8_t)len;
-        buffer_add_number(out, 1, FRAME_TRAILER);
-        return;
-    }
-
-    AUTO_BUFFER Buffer payload = { 0 };
-    buffer_add(&payload, out->data + start + FRAME_HEADER_SIZE, len);
-    buffer_truncate(out, start);
-    add_frames(out, message->type, buffer_bytes(&payload), frame_max);
+    add_fields(&framer, message);
+    framer.out = out;
+    add_fields(&framer, message);
 }
 
 void link_encode_opening(Buffer *out, const uint8_t nonce[LINK_NONCE_SIZE])

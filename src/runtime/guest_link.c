@@ -27,6 +27,7 @@ struct GuestLink {
     pthread_cond_t changed;
     int socket;
     Buffer outbound;
+    size_t outbound_sent; /* dropped only once it outweighs the rest, which then has to move */
     bool connected;
     bool observer_knows;
     bool machine_exited;
@@ -64,9 +65,13 @@ static void flush_outbound(GuestLink *link)
 {
     if (!link->outbound.len)
         return;
-    ssize_t sent = send(link->socket, link->outbound.data, link->outbound.len, MSG_NOSIGNAL);
-    if (sent > 0)
-        buffer_consume(&link->outbound, (size_t)sent);
+    ssize_t sent = send(link->socket, link->outbound.data + link->outbound_sent,
+                        link->outbound.len - link->outbound_sent, MSG_NOSIGNAL);
+    link->outbound_sent += (size_t)MAX_OF(sent, 0);
+    if (link->outbound_sent >= link->outbound.len - link->outbound_sent) {
+        buffer_consume(&link->outbound, link->outbound_sent);
+        link->outbound_sent = 0;
+    }
     if (link->outbound.len > BACKLOG_MAX)
         shutdown(link->socket, SHUT_RDWR);
 }
@@ -84,8 +89,10 @@ void guest_link_send(GuestLink *link, const LinkMessage *message)
     LOCK_SCOPE(&link->lock);
     if (!link->connected)
         return;
+    bool thread_is_sending = link->outbound.len > 0 && link->outbound.len <= BACKLOG_MAX;
     link_encode(&link->outbound, message);
-    push_outbound(link);
+    if (!thread_is_sending)
+        push_outbound(link);
 }
 
 static LinkMessage clock_message(void)
@@ -293,6 +300,7 @@ static bool converse(GuestLink *link, int64_t patience)
     link->connected = false;
     fd_close(&link->socket);
     buffer_free(&link->outbound);
+    link->outbound_sent = 0;
     return was_connected;
 }
 
