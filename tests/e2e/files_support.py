@@ -5,6 +5,7 @@ import hashlib
 import http.client
 import json
 import random
+import socket
 import subprocess
 import uuid
 from pathlib import Path
@@ -13,7 +14,7 @@ from urllib.parse import urlencode
 from harness import TIMEOUT, Json, Response, Sandbox, wait_until
 
 KIB, MIB = 1 << 10, 1 << 20
-ODD_NAMES = ["😀 smile.txt", "文件", "it's \"so\"", "100%25 a+b#c?d&e=f", "-rf", " a\\b ", "é" * 127]
+ODD_NAMES = ["😀 smile.txt", "文件", 'it\'s "so"', "100%25 a+b#c?d&e=f", "-rf", " a\\b ", "é" * 127]
 
 
 def encoded(data: bytes) -> str:
@@ -94,6 +95,7 @@ class Transfer:
         self.connection.putheader("Authorization", f"Bearer {files.api.token}")
         if length is not None:
             self.connection.putheader("Content-Length", str(length))
+            self.connection.putheader("Expect", "100-continue")
         self.connection.endheaders()
         self.send = self.connection.send
 
@@ -103,6 +105,11 @@ class Transfer:
     def __exit__(self, *_: object) -> None:
         self.connection.close()
 
+    def await_worker(self) -> None:
+        """The server asks for the body once the worker is ready for it."""
+        assert self.connection.sock
+        assert self.connection.sock.recv(25, socket.MSG_PEEK).startswith(b"HTTP/1.1 100 ")
+
     def begin_reply(self) -> http.client.HTTPResponse:
         reply = self.connection.getresponse()
         assert reply.status == 200, json.load(reply)
@@ -111,9 +118,3 @@ class Transfer:
     def finish(self) -> Response:
         reply = self.connection.getresponse()
         return Response(reply.status, reply.headers, reply.read())
-
-
-def await_draft(files: Files, size: int) -> None:
-    """Until a worker has a file open that has at least this many bytes."""
-    script = f"find -L /proc/$(pgrep -n berth-files)/fd -maxdepth 1 -type f -size +{size - 1}c || :"
-    wait_until(lambda: files.sh(script, user="root"), "the upload to be under way")

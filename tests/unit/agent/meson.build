@@ -1,3 +1,3 @@
-foreach name : ['account', 'command', 'hosts', 'output']
+foreach name : ['account', 'change_log', 'command', 'hosts', 'output', 'tar']
   unit_tests += [[name, [agent_logic_dep]]]
 endforeach

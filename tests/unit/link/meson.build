@@ -1,1 +1,1 @@
-unit_tests += [['decoder', [link_dep]], ['flow', [link_dep]]]
+unit_tests += [['decoder', [link_dep]], ['files', [link_dep]], ['flow', [link_dep]]]
