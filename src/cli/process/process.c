@@ -1,3 +1,4 @@
+#include <errno.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -49,7 +50,9 @@ static int status_of_failure(const Follower *follower, const Error *failure)
     bool names_program = !follower->started && (strstr(failure->text, " the executable \"") ||
                                                 strstr(failure->text, " the interpreter of \""));
 
-    if (names_program && failure->kind == ERR_NOT_FOUND)
+    /* On a WebSocket, even that code is lost. */
+    if (names_program &&
+        (failure->kind == ERR_NOT_FOUND || strstr(failure->text, strerror(ENOENT))))
         return EXIT_NO_SUCH_PROGRAM;
     return names_program ? EXIT_CANNOT_EXECUTE : EXIT_OWN_FAILURE;
 }

@@ -3,8 +3,11 @@
 #include <errno.h>
 #include <sys/socket.h>
 
-#include "cli/interrupt.h"
+#include "base/file.h"
 #include "cli/uplink.h"
+
+#define RENEWAL_TIME (12 * HOUR)
+#define LINGER_TIME (5 * SECOND)
 
 enum { PIECE = 64 * KIB, BACKLOG_MAX = 4 * PIECE };
 
@@ -15,7 +18,6 @@ typedef struct {
     Buffer to_local;
     bool is_attached;
     bool local_ended;
-    bool guest_ended;
     bool is_closed;
 } Relay;
 
@@ -87,36 +89,78 @@ static bool relay_bytes(Relay *relay, Error **err)
                          NO_DEADLINE, err) ||
             (!relay->to_local.len && !read_guest(relay, err)))
             return false;
-        if ((events[1].revents & POLLERR) || (relay->to_local.len && !write_local(relay)) ||
+        if ((events[1].revents & (POLLERR | POLLHUP)) ||
+            (relay->to_local.len && !write_local(relay)) ||
             ((events[1].revents & POLLIN) && !read_local(relay)))
             break;
     }
     return true;
 }
 
-bool forward_connection(Client *client, const char *sandbox_id, int guest_port, int fd, Error **err)
+/* Closing a socket with unread bytes resets it, and the peer may lose the end of its reply. */
+static void linger(int fd)
 {
-    AUTO_FREE char *path = xasprintf("/v1/sandboxes/%s/port-sessions", sandbox_id);
-    AUTO_JSON json_t *request = json_pack("{si ss}", "port", guest_port, "protocol", "tcp");
+    int64_t deadline = deadline_in(LINGER_TIME);
+    uint8_t unwanted[4 * KIB];
+
+    shutdown(fd, SHUT_WR);
+    while (clock_monotonic() < deadline && fd_wait(fd, POLLIN, deadline) &&
+           read(fd, unwanted, sizeof unwanted) > 0) {
+    }
+}
+
+static json_t *request_session(const Forward *forward, Id key, Error **err)
+{
+    AUTO_FREE char *path = xasprintf("/v1/sandboxes/%s/port-sessions", forward->sandbox_id);
+    AUTO_JSON json_t *request =
+        json_pack("{si ss}", "port", forward->guest_port, "protocol", "tcp");
+
+    return client_call(forward->client,
+                       (Transfer){ "POST", path, .body = request, .idempotency_key = key.text },
+                       err);
+}
+
+bool forward_renew(Forward *forward, Error **err)
+{
+    if (clock_wall() < forward->renew_at)
+        return true;
     Id key = id_new();
-    AUTO_JSON json_t *session = client_call(
-        client, (Transfer){ "POST", path, .body = request, .idempotency_key = key.text }, err);
+    AUTO_JSON json_t *session = request_session(forward, key, err);
     const char *id = session ? client_get_id(session, "id", "port_", err) : NULL;
-    const char *token = id ? client_get_token(session, err) : NULL;
+
+    if (!id)
+        return false;
+    free(forward->session_id);
+    forward->session_id = xstrdup(id);
+    forward->key = key;
+    forward->renew_at = clock_wall() + RENEWAL_TIME;
+    return true;
+}
+
+bool forward_connection(const Forward *forward, int fd, Error **err)
+{
+    AUTO_JSON json_t *session = request_session(forward, forward->key, err);
+    const char *token = session ? client_get_token(session, err) : NULL;
     Relay relay = { .local = fd };
 
-    if (!token)
-        return false;
     bool relayed =
-        uplink_open(&relay.uplink, client, id, token, "", err) && relay_bytes(&relay, err);
+        token && uplink_open(&relay.uplink, forward->client, forward->session_id, token, "", err) &&
+        relay_bytes(&relay, err);
     uplink_close(&relay.uplink);
     buffer_free(&relay.to_local);
     if (relayed)
-        shutdown(fd, SHUT_WR);
-
-    AUTO_FREE char *own_path = xasprintf("/v1/sandboxes/%s/sessions/%s", sandbox_id, id);
-    AUTO_REPLY Reply reply = { 0 };
-    interrupt_hold();
-    client_send(client, (Transfer){ "DELETE", .url = own_path }, &reply, NULL);
+        linger(fd);
     return relayed;
+}
+
+void forward_close(Forward *forward)
+{
+    AUTO_FREE char *id = TAKE(forward->session_id);
+    Client *client = forward->client;
+    AUTO_REPLY Reply reply = { 0 };
+
+    if (!id || (client->relocate && !client->relocate(client, NULL)))
+        return;
+    AUTO_FREE char *path = xasprintf("/v1/sandboxes/%s/sessions/%s", forward->sandbox_id, id);
+    client_send(client, (Transfer){ "DELETE", .url = path }, &reply, NULL);
 }

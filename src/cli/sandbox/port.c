@@ -20,10 +20,8 @@
 enum { PORTS_MAX = 64, CONNECTIONS_MAX = 256 };
 
 typedef struct {
-    Client *client;
-    const char *sandbox_id;
     HttpListener listeners[PORTS_MAX];
-    int guest_ports[PORTS_MAX];
+    Forward forwards[PORTS_MAX];
     size_t count;
     size_t connections;
 } Forwarder;
@@ -51,7 +49,7 @@ static bool add_port(Forwarder *forwarder, const char *text, Error **err)
         return error_set(err, ERR_INVALID, "more than %d ports", PORTS_MAX);
     if (!http_listen(address, &forwarder->listeners[forwarder->count], err))
         return false;
-    forwarder->guest_ports[forwarder->count++] = (int)guest;
+    forwarder->forwards[forwarder->count++].guest_port = (int)guest;
     return true;
 }
 
@@ -65,46 +63,51 @@ static bool announce(const Forwarder *forwarder, bool as_json, Error **err)
         if (!text_after(local->host, "127.") && !text_equal(local->host, "[::1]"))
             say("whoever can reach %s:%d reaches the guest, with no token", local->host,
                 local->port);
-        buffer_printf(&lines, "%s:%d -> %d\n", local->host, local->port, forwarder->guest_ports[i]);
+        buffer_printf(&lines, "%s:%d -> %d\n", local->host, local->port,
+                      forwarder->forwards[i].guest_port);
         json_array_append_new(ports,
                               json_pack("{ss si si}", "host", local->host, "port", local->port,
-                                        "guest_port", forwarder->guest_ports[i]));
+                                        "guest_port", forwarder->forwards[i].guest_port));
     }
     return as_json ? print_json(ports, err) : print_text(buffer_text(&lines), err);
 }
 
-static _Noreturn void serve_connection(Forwarder *forwarder, pid_t parent, int fd, int guest_port)
+static _Noreturn void serve_connection(const Forward *forward, pid_t parent, int fd)
 {
     static const int on = 1;
     Error *failure = NULL;
 
-    forwarder_close(forwarder);
+    /* A reset, however this ends, unless it ends well: half a reply must not pass for a whole. */
+    struct linger closing = { .l_onoff = true };
+    setsockopt(fd, SOL_SOCKET, SO_LINGER, &closing, sizeof closing);
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-    if (!interrupt_watch(&failure) || prctl(PR_SET_PDEATHSIG, SIGTERM) < 0 || getppid() != parent)
+    if (!interrupt_watch(&failure) || prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent)
         _exit(EXIT_FAILURE);
-    if (forward_connection(forwarder->client, forwarder->sandbox_id, guest_port, fd, &failure))
-        _exit(EXIT_SUCCESS);
-    if (!interrupt_signal())
-        say("port %d: %s", guest_port, failure->text);
-    /* A reset, so that half a reply does not pass for a whole one. */
-    setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = 1 }, sizeof(struct linger));
-    _exit(EXIT_FAILURE);
+
+    closing.l_onoff = !forward_connection(forward, fd, &failure);
+    setsockopt(fd, SOL_SOCKET, SO_LINGER, &closing, sizeof closing);
+    if (failure && !interrupt_signal())
+        say("port %d: %s", forward->guest_port, failure->text);
+    _exit(exit_status(!failure));
 }
 
-static void accept_connection(Forwarder *forwarder, size_t index)
+static bool accept_connection(Forwarder *forwarder, size_t index, Error **err)
 {
     AUTO_CLOSE int fd =
         accept4(forwarder->listeners[index].fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
     pid_t parent = getpid();
 
     if (fd < 0)
-        return;
+        return true;
+    if (!forward_renew(&forwarder->forwards[index], err))
+        return false;
     pid_t child = fork();
-    if (child == 0)
-        serve_connection(forwarder, parent, fd, forwarder->guest_ports[index]);
-    if (child < 0)
-        say("take a connection: %m");
+    if (child == 0) {
+        forwarder_close(forwarder);
+        serve_connection(&forwarder->forwards[index], parent, fd);
+    }
     forwarder->connections += child > 0;
+    return child > 0 || error_errno(err, "take a connection");
 }
 
 static void wake_up(int number)
@@ -112,10 +115,10 @@ static void wake_up(int number)
     (void)number;
 }
 
-/* Beyond the limit, connections wait in the listeners' queues. */
-static _Noreturn void serve(Forwarder *forwarder)
+/* Until a signal comes. Beyond the limit, connections wait in the listeners' queues. */
+static void serve(Forwarder *forwarder)
 {
-    struct pollfd events[PORTS_MAX];
+    struct pollfd events[PORTS_MAX + 1];
     sigset_t child_ended;
     sigset_t usual;
 
@@ -123,18 +126,39 @@ static _Noreturn void serve(Forwarder *forwarder)
     sigaddset(&child_ended, SIGCHLD);
     sigprocmask(SIG_BLOCK, &child_ended, &usual);
     sigaction(SIGCHLD, &(struct sigaction){ .sa_handler = wake_up }, NULL);
-    for (;;) {
+    while (!interrupt_signal()) {
         while (forwarder->connections && waitpid(-1, NULL, WNOHANG) > 0)
             forwarder->connections--;
         size_t count = forwarder->connections < CONNECTIONS_MAX ? forwarder->count : 0;
         for (size_t i = 0; i < count; i++)
             events[i] = (struct pollfd){ forwarder->listeners[i].fd, POLLIN, 0 };
-        ppoll(events, count, NULL, &usual);
+        events[count] = (struct pollfd){ interrupt_fd(), POLLIN, 0 };
+        ppoll(events, count + 1, NULL, &usual);
         for (size_t i = 0; i < count && forwarder->connections < CONNECTIONS_MAX; i++) {
-            if (events[i].revents)
-                accept_connection(forwarder, i);
+            AUTO_ERROR Error *failure = NULL;
+            if (events[i].revents && !accept_connection(forwarder, i, &failure))
+                say("%s", failure->text);
         }
     }
+}
+
+static void forward_ports(Forwarder *forwarder, Client *client, const Settings *settings,
+                          Error **err)
+{
+    AUTO_FREE char *id = lookup_sandbox_id(client, settings->operands.items[0], err);
+    bool is_ready = id && interrupt_watch(err);
+
+    for (size_t i = 0; is_ready && i < forwarder->count; i++) {
+        forwarder->forwards[i].client = client;
+        forwarder->forwards[i].sandbox_id = id;
+        is_ready = forward_renew(&forwarder->forwards[i], err);
+    }
+    if (is_ready && announce(forwarder, settings->json, err))
+        serve(forwarder);
+    interrupt_hold();
+    for (size_t i = 0; i < forwarder->count; i++)
+        forward_close(&forwarder->forwards[i]);
+    interrupt_pass_on();
 }
 
 int command_port(const Settings *settings, Error **err)
@@ -146,13 +170,7 @@ int command_port(const Settings *settings, Error **err)
             return (*err)->kind == ERR_INVALID ? EXIT_USAGE : EXIT_FAILURE;
     }
     AUTO_CONNECTION Connection connection;
-    if (!connection_open(&connection, settings, false, err))
-        return EXIT_FAILURE;
-    AUTO_JSON json_t *sandbox =
-        lookup_sandbox(&connection.client, settings->operands.items[0], err);
-    if (!sandbox || !announce(&forwarder, settings->json, err))
-        return EXIT_FAILURE;
-    forwarder.client = &connection.client;
-    forwarder.sandbox_id = json_get_text(sandbox, "id");
-    serve(&forwarder);
+    if (connection_open(&connection, settings, false, err))
+        forward_ports(&forwarder, &connection.client, settings, err);
+    return EXIT_FAILURE;
 }
