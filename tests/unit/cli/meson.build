@@ -1,1 +1,1 @@
-unit_tests += [['events', [cli_dep]], ['settings', [cli_dep]]]
+unit_tests += [['events', [cli_dep]], ['lookup', [cli_dep]], ['settings', [cli_dep]]]

@@ -248,6 +248,33 @@ static void flags_after_the_program_are_the_programs(void **state)
     assert_int_equal(settings.run.timeout, 2 * SECOND);
 }
 
+static void short_flags_combine_and_take_values(void **state)
+{
+    AUTO_SETTINGS Settings settings = accepted(
+        COMMAND_EXEC, ARGS("-itu", "root", "-eA=b", "web", "-w=/", "-t=no", "ls", "-d", "-"));
+
+    (void)state;
+    assert_true(settings.run.interactive && !settings.run.tty && !settings.run.detach);
+    assert_string_equal(settings.run.user, "root");
+    assert_string_equal(settings.run.env.items[0], "A=b");
+    assert_string_equal(settings.run.cwd, "/");
+    assert_int_equal(settings.operands.count, 4);
+    assert_refused(COMMAND_EXEC, ARGS("-iu"), "--user needs a value");
+    assert_refused(COMMAND_LS, ARGS("-i"), "unknown flag -i");
+}
+
+static void no_command_has_a_flag_twice(void **state)
+{
+    (void)state;
+    for (const Setting *a = setting_table; a->name; a++) {
+        for (const Setting *b = a + 1; b->name; b++) {
+            if ((a->commands & b->commands) &&
+                (text_equal(a->name, b->name) || (a->letter && a->letter == b->letter)))
+                fail_msg("--%s and --%s clash", a->name, b->name);
+        }
+    }
+}
+
 static void a_formatted_duration_reads_back(void **state)
 {
     static const int64_t steps[] = { 1, MILLISECOND, SECOND, HOUR };
@@ -308,6 +335,8 @@ int main(void)
         cmocka_unit_test_setup(a_bad_flag_is_refused_by_name, forget_variables),
         cmocka_unit_test_setup(no_variable_confirms_a_destroy, forget_variables),
         cmocka_unit_test_setup(flags_after_the_program_are_the_programs, forget_variables),
+        cmocka_unit_test_setup(short_flags_combine_and_take_values, forget_variables),
+        cmocka_unit_test(no_command_has_a_flag_twice),
         cmocka_unit_test_setup(a_formatted_duration_reads_back, forget_variables),
         cmocka_unit_test_setup(any_file_is_read_or_refused_with_its_line, forget_variables),
     };
