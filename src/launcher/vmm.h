@@ -7,12 +7,13 @@
 typedef enum { ENGINE_QEMU, ENGINE_FIRECRACKER, ENGINE_CONTAINER, ENGINE_KIND_COUNT } EngineKind;
 
 /* For every VMM. What a guest has no use for is switched off, since an emulated clone translates
- * every path that it takes anew. */
+ * every path that it takes anew. So is the SysRq key that powers off, which would leave Firecracker
+ * running with a dead guest. */
 #define GUEST_KERNEL_ARGUMENTS                                                                     \
     "console=ttyS0 quiet panic=-1 pci=off nowatchdog init_on_alloc=0 "                             \
     "transparent_hugepage=madvise "                                                                \
     "cryptomgr.notests no_timer_check lsm=landlock,yama audit=0 noautogroup preempt=none "         \
-    "sysctl.kernel.timer_migration=0"
+    "sysctl.kernel.timer_migration=0 initcall_blacklist=pm_sysrq_init"
 #define GUEST_MAC "02:be:27:00:00:02"
 
 enum { VMMS_MAX = 32, VMM_DIGEST_SIZE = 65 };

@@ -3,11 +3,12 @@
 #include "runtime/firecracker_api.h"
 
 /* With init_on_free a guest reports no free pages to a balloon that cannot poison them, as this one
- * cannot. 1.15 does not save the registers of asynchronous page faults. The keyboard controller is
+ * cannot; nor does it report its CPUs' own lists, which would grow to an eighth of the memory.
+ * 1.15 does not save the registers of asynchronous page faults. The keyboard controller is
  * only the way to reboot, which ends the VMM. */
 #define KERNEL_ARGUMENTS                                                                           \
     GUEST_KERNEL_ARGUMENTS " reboot=k init_on_free=0 no-kvmapf i8042.nokbd i8042.noaux "           \
-                           "swiotlb=noforce"
+                           "swiotlb=noforce sysctl.vm.percpu_pagelist_high_fraction=256"
 
 enum { GUEST_CID = 3, VMX_BIT = 5, SVM_BIT = 2 };
 

@@ -162,8 +162,13 @@ def test_guest_cannot_halt_and_leave_its_vmm_running(sandbox):
     assert sandbox.output(["perl", "-e", halt], user="root") == "Operation not permitted"
 
 
+@pytest.mark.needs("own_kernel")
+def test_guest_cannot_power_off_either(sandbox):
+    script = "echo o > /proc/sysrq-trigger; dmesg | grep -i sysrq"
+    assert "HELP" in sandbox.output(script, user="root")
+
+
 ENDINGS = {
-    "power off": "echo o > /proc/sysrq-trigger",
     "reboot": "echo b > /proc/sysrq-trigger",
     "panic": "echo c > /proc/sysrq-trigger",
 }

@@ -9,8 +9,8 @@ from lifecycle_support import Keeper, forked
 
 from harness import Sandbox, Server, host, wait_until
 
-LOAD_MIB = 128
-FILL = f"yes $(cat /proc/sys/kernel/random/uuid) | head -c {LOAD_MIB}M > /dev/shm/load"
+LOAD_MIB = 64
+FILL = f"""perl -e '$m = "x" x 2**20; syswrite STDOUT, $m for 1..{LOAD_MIB}' > /dev/shm/load"""
 KEEP = "head -c 4M /dev/urandom > /dev/shm/kept"
 CHECK = "md5sum < /dev/shm/kept"
 
