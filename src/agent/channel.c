@@ -55,7 +55,7 @@ static void on_ready(void *owner, uint32_t events)
 static Input *find_input(uint64_t process_id)
 {
     Process *process = process_find(process_id);
-    return process ? process_input(process) : NULL;
+    return process ? &process_streams(process)->input : NULL;
 }
 
 /* What an earlier channel still holds is never delivered, so the host knows where to go on. */

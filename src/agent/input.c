@@ -27,21 +27,21 @@ int input_open_pipe(Input *input)
     return ends[0];
 }
 
-int input_open_terminal(Input *input, uint64_t size)
+bool input_open_terminal(Input *input, uint64_t size)
 {
     const int flags = O_RDWR | O_NOCTTY | O_CLOEXEC;
     struct termios modes;
 
     adopt(input, open("/dev/ptmx", flags | O_NONBLOCK));
     if (input->watch.fd < 0 || ioctl(input->watch.fd, TIOCSPTLCK, &(int){ 0 }) < 0)
-        return -1;
+        return false;
     input->terminal = ioctl(input->watch.fd, TIOCGPTPEER, flags);
     if (input->terminal < 0 || tcgetattr(input->terminal, &modes) < 0)
-        return -1;
+        return false;
     modes.c_iflag |= IUTF8;
     tcsetattr(input->terminal, TCSANOW, &modes);
     input_resize(input, size);
-    return fcntl(input->terminal, F_DUPFD_CLOEXEC, 0);
+    return true;
 }
 
 void input_resize(Input *input, uint64_t size)

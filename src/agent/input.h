@@ -15,11 +15,10 @@ typedef struct {
     bool is_ended;
 } Input;
 
-#define INPUT_NONE ((Input){ .watch.fd = -1, .terminal = -1 })
-
-/* Each gives the end for the process, for the caller to close, or -1 with errno set. */
+/* Gives the end for the process, for the caller to close, or -1 with errno set. */
 int input_open_pipe(Input *input);
-int input_open_terminal(Input *input, uint64_t size);
+/* False with errno set. */
+bool input_open_terminal(Input *input, uint64_t size);
 void input_resize(Input *input, uint64_t size);
 
 /* How much it took. With no reader left that is all. Otherwise the loop turns once more fits. */

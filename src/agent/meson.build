@@ -30,6 +30,7 @@ agent_program = executable(
   'root.c',
   'session.c',
   'spawn.c',
+  'streams.c',
   'task.c',
   'transport.c',
   include_directories: src_include,

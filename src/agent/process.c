@@ -5,7 +5,6 @@
 #include <signal.h>
 #include <sys/wait.h>
 
-#include "agent/capture.h"
 #include "agent/cgroup.h"
 #include "agent/spawn.h"
 #include "base/clock.h"
@@ -53,8 +52,7 @@ struct Process {
     size_t signal_count;
 
     OutputQueue output;
-    Capture captures[2];
-    Input input;
+    Streams streams;
 };
 
 /* A released process lingers, while the host may at once start another in its place. */
@@ -94,36 +92,6 @@ Process *process_find(uint64_t id)
     return NULL;
 }
 
-static void close_pipes(Process *process)
-{
-    capture_close(&process->captures[0]);
-    capture_close(&process->captures[1]);
-    input_close(&process->input);
-}
-
-static bool open_terminal(Process *process, uint64_t size, int streams[3])
-{
-    streams[0] = input_open_terminal(&process->input, size);
-    if (streams[0] >= 0 &&
-        capture_open_terminal(&process->captures[0], &process->output, process->input.watch.fd))
-        return true;
-    spawn_refuse(&process->outcome, errno == ENOSPC ? EAGAIN : errno, "make a terminal");
-    return false;
-}
-
-static bool open_pipes(Process *process, bool has_input, int streams[3])
-{
-    for (int i = has_input ? 0 : 1; i < 3; i++) {
-        streams[i] = i ? capture_open(&process->captures[i - 1], &process->output, i)
-                       : input_open_pipe(&process->input);
-        if (streams[i] < 0) {
-            spawn_refuse(&process->outcome, errno, "make a pipe");
-            return false;
-        }
-    }
-    return true;
-}
-
 static void spawn_in_cgroup(Process *process, const LinkMessage *start, const int streams[3])
 {
     AUTO_ERROR Error *err = NULL;
@@ -142,16 +110,15 @@ static void spawn_in_cgroup(Process *process, const LinkMessage *start, const in
 
 static void launch(Process *process, const LinkMessage *start)
 {
-    int streams[3] = { -1, -1, -1 };
+    int ends[3];
 
-    if (start->number != LINK_INPUT_TERMINAL) {
-        if (open_pipes(process, start->number == LINK_INPUT_PIPE, streams))
-            spawn_in_cgroup(process, start, streams);
-    } else if (open_terminal(process, start->size, streams)) {
-        spawn_in_cgroup(process, start, (int[]){ streams[0], streams[0], streams[0] });
-    }
+    if (streams_open(&process->streams, start, &process->output, ends))
+        spawn_in_cgroup(process, start, ends);
+    else
+        spawn_refuse(&process->outcome, errno, "make a %s",
+                     start->number == LINK_INPUT_TERMINAL ? "terminal" : "pipe");
     for (int i = 0; i < 3; i++)
-        fd_close(&streams[i]);
+        fd_close(&ends[i]);
 }
 
 static bool has_room(void)
@@ -173,8 +140,7 @@ Process *process_start(const LinkMessage *start, const char *obstacle)
     table[table_len++] = process;
     process->id = start->process;
     process->output.budget = &budget;
-    process->captures[0].pipe.fd = process->captures[1].pipe.fd = -1;
-    process->input = INPUT_NONE;
+    streams_init(&process->streams);
     process->start_time = clock_monotonic();
     process->deadline = timeout ? time_add(unheld_clock(), timeout) : NO_DEADLINE;
 
@@ -185,7 +151,7 @@ Process *process_start(const LinkMessage *start, const char *obstacle)
     process->alive = process->spawn != NULL;
     process->state = process->alive ? PROCESS_STARTING : PROCESS_REFUSED;
     if (!process->alive)
-        close_pipes(process);
+        streams_close(&process->streams);
     return process;
 }
 
@@ -200,17 +166,9 @@ void process_acknowledge(Process *process, uint64_t offset)
     output_acknowledge(&process->output, offset);
 }
 
-Input *process_input(Process *process)
+Streams *process_streams(Process *process)
 {
-    return &process->input;
-}
-
-void process_set_terminal(Process *process, uint64_t size)
-{
-    if (size)
-        input_resize(&process->input, size);
-    else if (process->captures[0].is_terminal)
-        close_pipes(process);
+    return &process->streams;
 }
 
 static void signal_tree(Process *process, int number)
@@ -240,7 +198,7 @@ void process_release(Process *process)
 {
     if (process->alive) {
         signal_tree(process, SIGKILL);
-        close_pipes(process);
+        streams_close(&process->streams);
     }
     output_clear(&process->output);
     process->released = true;
@@ -295,7 +253,7 @@ static void tend_start(Process *process)
     process->spawn = NULL;
     process->state = process->outcome.refusal ? PROCESS_REFUSED : PROCESS_RUNNING;
     if (process->outcome.refusal)
-        close_pipes(process);
+        streams_close(&process->streams);
 }
 
 static LinkCause cause_of_exit(const Process *process)
@@ -321,9 +279,7 @@ static void tend_exit(Process *process)
     }
     process->cause = cause_of_exit(process);
     process->state = PROCESS_DRAINING;
-    input_close(&process->input);
-    capture_end(&process->captures[0]);
-    capture_end(&process->captures[1]);
+    streams_end(&process->streams);
 }
 
 static void tend(Process *process)
@@ -335,10 +291,7 @@ static void tend(Process *process)
         tend_start(process);
     if (process->state == PROCESS_RUNNING && !process->alive)
         tend_exit(process);
-    capture_tend(&process->captures[0]);
-    capture_tend(&process->captures[1]);
-    if (process->state == PROCESS_DRAINING && capture_is_done(&process->captures[0]) &&
-        capture_is_done(&process->captures[1]))
+    if (streams_tend(&process->streams) && process->state == PROCESS_DRAINING)
         process->state = PROCESS_ENDED;
     if (process->state >= PROCESS_DRAINING && !process->alive)
         cgroup_give_back(TAKE(process->cgroup));

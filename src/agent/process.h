@@ -3,7 +3,7 @@
 
 #include <sys/types.h>
 
-#include "agent/input.h"
+#include "agent/streams.h"
 
 typedef struct Process Process;
 
@@ -27,7 +27,5 @@ void process_follow(Process *process, uint64_t offset);
 void process_acknowledge(Process *process, uint64_t offset);
 /* 0 or an errno. A request that was carried out before succeeds and does nothing. */
 int process_signal(Process *process, uint64_t request, uint64_t number);
-Input *process_input(Process *process);
-/* As LINK_TERMINAL. */
-void process_set_terminal(Process *process, uint64_t size);
+Streams *process_streams(Process *process);
 void process_release(Process *process);

@@ -118,7 +118,7 @@ static void on_terminal(const LinkMessage *message)
     Process *process = process_find(message->process);
 
     if (process)
-        process_set_terminal(process, message->size);
+        streams_set_terminal(process_streams(process), message->size);
 }
 
 static void on_release(const LinkMessage *message)

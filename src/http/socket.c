@@ -253,6 +253,11 @@ void socket_linger(Socket *socket)
            http_socket_receive(socket, deadline_in(LINGER_QUIET)) == SOCKET_OK);
 }
 
+void socket_set_peer_timeout(Socket *socket, int64_t timeout)
+{
+    set_option(socket->fd, IPPROTO_TCP, TCP_USER_TIMEOUT, (int)(timeout / MILLISECOND));
+}
+
 void socket_reset_on_close(Socket *socket)
 {
     const struct linger at_once = { .l_onoff = 1 };

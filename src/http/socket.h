@@ -39,6 +39,8 @@ bool socket_wait(Socket *socket, short events, struct pollfd *others, size_t cou
 /* Ends the output and drops input until the peer closes: closing a socket with unread input resets
  * it, which can destroy a reply that is still on its way. */
 void socket_linger(Socket *socket);
+/* As http_raw_set_peer_timeout. */
+void socket_set_peer_timeout(Socket *socket, int64_t timeout);
 /* Makes the close a reset. */
 void socket_reset_on_close(Socket *socket);
 /* From another thread: ends every wait, now and later. */

@@ -77,3 +77,8 @@ bool http_raw_wait(HttpRequest *request, short events, struct pollfd *others, si
 {
     return !request->write_failed && socket_wait(request->socket, events, others, count, deadline);
 }
+
+void http_raw_set_peer_timeout(HttpRequest *request, int64_t timeout)
+{
+    socket_set_peer_timeout(request->socket, timeout);
+}

@@ -25,3 +25,6 @@ ssize_t http_raw_write(HttpRequest *request, Bytes data);
  * is, or the deadline. False if the connection is broken. */
 bool http_raw_wait(HttpRequest *request, short events, struct pollfd *others, size_t count,
                    int64_t deadline);
+/* Breaks the connection once what was written has not arrived for this long, at most a few days.
+ * Otherwise TCP takes a quarter of an hour to give up on a client that has vanished. */
+void http_raw_set_peer_timeout(HttpRequest *request, int64_t timeout);

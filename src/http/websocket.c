@@ -105,6 +105,11 @@ void websocket_free(WebSocket **socket)
     free(freed);
 }
 
+void websocket_set_message_max(WebSocket *socket, size_t max)
+{
+    socket->config.message_max = max;
+}
+
 static void queue_frame(WebSocket *socket, uint8_t opcode, Bytes payload)
 {
     struct wslay_frame_iocb frame = { .fin = 1,
@@ -174,8 +179,8 @@ bool websocket_flush(WebSocket *socket)
 static bool is_utf8(Bytes text)
 {
     for (size_t at = 0, len; at < text.len; at += len) {
-        len = text.data[at] < 0x80 ? 1
-                                   : utf8_character_len((Bytes){ text.data + at, text.len - at });
+        len =
+            text.data[at] < 0x80 ? 1 : utf8_character_len((Bytes){ text.data + at, text.len - at });
         if (!len)
             return false;
     }

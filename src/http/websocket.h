@@ -45,6 +45,8 @@ void websocket_accept_key(const char *key, char out[WEBSOCKET_ACCEPT_SIZE]);
 WebSocket *websocket_new(const WebSocketConfig *config);
 void websocket_free(WebSocket **socket);
 #define AUTO_WEBSOCKET __attribute__((cleanup(websocket_free)))
+/* Between two messages. */
+void websocket_set_message_max(WebSocket *socket, size_t max);
 
 /* The next whole message, valid until the next call and followed by a NUL. It queues the answers to
  * pings, closes and faults, so flush afterwards. */

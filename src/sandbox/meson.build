@@ -32,6 +32,7 @@ sandbox_dep = declare_dependency(
     'records.c',
     'recovery.c',
     'relay.c',
+    'relay_start.c',
     'sandbox.c',
     'sandboxes.c',
     'schema.c',

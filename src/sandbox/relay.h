@@ -35,9 +35,12 @@ bool commands_inherit(Db *db, const SandboxRecord *heir, const json_t *bequest, 
 
 /* Follows the sandbox's commands on its machine's link, from now on and after each reconnect. */
 void relay_attach(Sandbox *sandbox);
+/* A reader has moved on or left, so a process that waited for it may go on. */
+void relay_reader_moved(Sandbox *sandbox, const Command *command);
+
+/* relay_start.c */
+
 /* Tells the guest to start a command that has just been enlisted. */
 void relay_start(Sandbox *sandbox, Command *command);
 /* Tells the guest of a terminal's new size, or that its session is revoked. */
 void relay_terminal(const Sandbox *sandbox, const Command *command);
-/* A reader has moved on or left, so a process that waited for it may go on. */
-void relay_reader_moved(Sandbox *sandbox, const Command *command);

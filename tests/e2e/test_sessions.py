@@ -67,6 +67,9 @@ def test_a_wrong_token_starts_nothing(shared_sandbox, running):
     socket = bare(shared_sandbox, session)
     socket.write(b"a")
     assert refusal(socket)["code"] == "attach_required"
+    socket = bare(shared_sandbox, session)
+    socket.write(bytes(4096))
+    assert (socket.finish(), socket.close_code) == ([], 1009)
     token, url = session["attach"]["token"], session["attach"]["url"]
     other_kind = SessionSocket(shared_sandbox.data_plane, url.replace("proc_", "term_"), token)
     assert refusal(other_kind)["code"] == "session_not_found"

@@ -5,6 +5,7 @@ import random
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from socket import SO_SNDBUF, SOL_SOCKET
 
 import pytest
 from attach_support import (
@@ -120,7 +121,7 @@ def test_a_process_that_never_reads_holds_back_only_its_own_input(shared_sandbox
 
 
 def test_large_input_waits_in_the_client_and_arrives_whole(server, shared_sandbox):
-    data = random.Random(1).randbytes((16 if runtime().is_emulated else 48) * MIB)
+    data = random.Random(1).randbytes((10 if runtime().is_emulated else 48) * MIB)
     gate = new_key()
     session = process(shared_sandbox, gated(gate, "md5sum"), stdin=True)
 
@@ -128,6 +129,7 @@ def test_large_input_waits_in_the_client_and_arrives_whole(server, shared_sandbo
         return int(host.status(server.pid)["RssAnon"].split()[0]) << 10
 
     with attach(shared_sandbox, session) as socket, ThreadPoolExecutor() as pool:
+        socket.connection.socket.setsockopt(SOL_SOCKET, SO_SNDBUF, PIECE)
         before = anonymous_memory()
         writing = pool.submit(write_all, socket, data, MIB // 4)
         wait_until(lambda: unread_by(server) > 0 and socket.seq > 5, "the server to stop reading")

@@ -2,6 +2,7 @@
 
 import socket as sockets
 
+import pytest
 from attach_support import attach, create, exit_code, process, session_path, terminal, types
 
 from harness import SessionSocket, scaled_duration, wait_until
@@ -102,6 +103,7 @@ def test_a_shell_outlives_its_socket_and_is_hung_up_by_revocation(shared_sandbox
     wait_until(lambda: api.get(process_path).expect(200).get("state"), "the shell to end")
 
 
+@pytest.mark.lacks("own_kernel")  # the host sets the pace, and a VM's terminal is slow to fill
 def test_a_terminal_waits_for_its_viewer_until_that_has_stalled(reconfigure):
     server = reconfigure("--stream-stall", scaled_duration(2))
     with server.create() as sandbox:

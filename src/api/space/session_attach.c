@@ -131,7 +131,7 @@ static void serve(SessionSocket *socket)
 bool space_session_attach(ApiCall *call, Error **err)
 {
     AUTO_FREE char *protocol = api_socket_protocol(call);
-    WebSocket *websocket = websocket_accept(call->http, protocol, SOCKET_MESSAGE_MAX, err);
+    WebSocket *websocket = websocket_accept(call->http, protocol, UNAUTHENTICATED_MESSAGE_MAX, err);
     if (!websocket)
         return false;
 
@@ -142,9 +142,13 @@ bool space_session_attach(ApiCall *call, Error **err)
         .pinged_at = clock_monotonic(),
         .progress_at = clock_monotonic(),
     };
-    http_set_write_timeout(call->http, service_settings(call->context)->stream_stall);
-    if (authenticate(&socket))
+    int64_t stall = service_settings(call->context)->stream_stall;
+    http_set_write_timeout(call->http, stall);
+    http_raw_set_peer_timeout(call->http, MAX_OF(stall, MINUTE));
+    if (authenticate(&socket)) {
+        websocket_set_message_max(websocket, SOCKET_MESSAGE_MAX);
         serve(&socket);
+    }
     socket_conclude(&socket);
     return true;
 }

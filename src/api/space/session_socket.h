@@ -7,6 +7,7 @@
 
 enum {
     SOCKET_MESSAGE_MAX = 2 * MIB,
+    UNAUTHENTICATED_MESSAGE_MAX = 4 * KIB,
     SOCKET_BACKLOG_FULL = 256 * KIB, /* send no more of a stream's data until there is less */
     UNAUTHENTICATED_SOCKETS_MAX = 128,
 };
