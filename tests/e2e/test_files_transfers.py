@@ -7,7 +7,7 @@ import json
 from pathlib import Path
 
 import pytest
-from contract import assert_same_bytes
+from contract import FOREVER, assert_same_bytes, until_file
 from files_support import KIB, MIB, Files, Transfer, noise, sha256
 from lifecycle_support import checkpoint, forked, roll_back, sleep_action, sleep_state
 
@@ -97,6 +97,19 @@ def test_a_stalled_download_holds_up_nothing_and_ends_with_its_client(files):
         assert files.read("b") == b"b\n"
         assert files.sh("ps -o user= -C berth-files | sort -u") == "user"
     files.await_no_worker()
+
+
+def test_raw_output_follows_a_command_to_its_end(files):
+    command = files.sandbox.command(
+        f"echo one; {until_file('go')}; echo two; echo no >&2", cwd=files.top
+    )
+    url = f"{files.sandbox.path}/commands/{command.id}/output?follow="
+    files.api.get(f"{url}1").error(400, "invalid_request")
+    with Transfer(files, "GET", f"{url}true") as download:
+        reply = download.begin_reply()
+        assert reply.readline() == b"one\n"
+        files.write("go", b"").expect(200)
+        assert reply.read() == b"two\n"
 
 
 def hash_of(path: Path) -> str:
@@ -204,18 +217,21 @@ def test_transfers_end_with_the_sandboxs_processes(sandbox):
 
     @contextlib.contextmanager
     def cut_by(word):
+        output_url = f"{sandbox.path}/commands/{sandbox.command(FOREVER).id}/output?follow=true"
         with (
             Transfer(files, "PUT", files.url("up"), MIB) as upload,
             Transfer(files, "GET", files.url("down")) as download,
+            Transfer(files, "GET", output_url) as output,
         ):
-            reply = download.begin_reply()
+            replies = download.begin_reply(), output.begin_reply()
             upload.await_worker()
             upload.send(bytes(MIB // 2))
             yield
             upload.send(bytes(MIB // 2))
             assert word in upload.finish().error(409, "conflict")["message"]
-            with pytest.raises(http.client.IncompleteRead):
-                reply.read()
+            for reply in replies:
+                with pytest.raises(http.client.IncompleteRead):
+                    reply.read()
 
     with cut_by("rolled back"):
         roll_back(sandbox, saved)

@@ -103,17 +103,39 @@ static bool read_stream_name(const ApiCall *call, OutputStream *out, Error **err
     return error_detail(err, "field", "stream");
 }
 
+static bool read_follow(const ApiCall *call, bool *out, Error **err)
+{
+    const char *value = api_query(call, "follow");
+
+    *out = text_equal(value, "true");
+    if (!value || *out || text_equal(value, "false"))
+        return true;
+    error_fill(err, ERR_INVALID, "follow must be true or false");
+    return error_detail(err, "field", "follow");
+}
+
+/* Raw bytes have no last frame, so a reply that lacks the end of the output is cut. */
+static bool check_followed(Stream *stream, bool was_lost, Error **err)
+{
+    AUTO_COMMAND_RECORD CommandRecord command = stream_command(stream);
+
+    return (!command.error && command.output_lost == was_lost) ||
+           error_set(err, ERR_CONFLICT, "the command's output broke off");
+}
+
 bool space_command_output(ApiCall *call, Error **err)
 {
     AUTO_COMMAND_RECORD CommandRecord record = { 0 };
     OutputStream wanted;
     JournalEntry entry;
     uint64_t first;
+    bool follows;
 
-    if (!read_stream_name(call, &wanted, err) || !find_command(call, &record, err))
+    if (!read_stream_name(call, &wanted, err) || !read_follow(call, &follows, err) ||
+        !find_command(call, &record, err))
         return false;
-    AUTO_STREAM Stream *stream =
-        stream_open(call->context, record.org_id, record.id, STREAM_SO_FAR, err);
+    AUTO_STREAM Stream *stream = stream_open(call->context, record.org_id, record.id,
+                                             follows ? STREAM_FOLLOW : STREAM_SO_FAR, err);
     if (!stream)
         return false;
 
@@ -121,12 +143,18 @@ bool space_command_output(ApiCall *call, Error **err)
     http_add_header(call->http, "X-Output-Truncated", is_whole ? "false" : "true");
     http_set_write_timeout(call->http, service_settings(call->context)->stream_stall);
     http_stream_begin(call->http, 200, "application/octet-stream");
-    ReadResult result;
-    while ((result = stream_read(stream, 0, &entry, err)) == READ_ENTRY) {
-        if (entry.stream == wanted && !http_stream_write(call->http, entry.data))
-            break;
+    for (int64_t deadline = 0;;) {
+        ReadResult result = stream_read(stream, deadline, &entry, err);
+        if (result == READ_FAILED || result == READ_END)
+            return result == READ_END &&
+                   (!follows || check_followed(stream, record.output_lost, err));
+        if (result == READ_ENTRY
+                ? entry.stream == wanted && !http_stream_write(call->http, entry.data)
+                : !http_stream_flush(call->http) || http_client_gone(call->http) ||
+                      http_is_stopping(call->http))
+            return false;
+        deadline = result == READ_ENTRY ? 0 : deadline_in(SINK_WAIT);
     }
-    return result != READ_FAILED;
 }
 
 static bool list_process(const void *item, void *collector)

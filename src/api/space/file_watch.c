@@ -77,7 +77,7 @@ static WatchResult send_changes(Follower *follower, Error **err)
     return result;
 }
 
-/* The reason to close with, or NULL if the client has gone or the server is stopping. */
+/* Gives the reason to close with. */
 static const char *stream_changes(Follower *follower, const Attachment *attachment)
 {
     AUTO_ERROR Error *error = NULL;
@@ -93,7 +93,7 @@ static const char *stream_changes(Follower *follower, const Attachment *attachme
             return "error";
         }
         if (!sink_pause(follower->sink))
-            return NULL;
+            return "backend_reconnecting";
         if (result == WATCH_QUIET)
             poll(fds, COUNT_OF(fds), SINK_WAIT / MILLISECOND);
     }
@@ -116,9 +116,7 @@ bool watch_events_follow(ApiCall *call, const SessionRecord *session, Attachment
     sink_send_attached(&sink, session);
     if (http_header(call->http, "Last-Event-ID"))
         send_resync(&follower, "cursor_replay_unavailable");
-    const char *reason = stream_changes(&follower, attachment);
-    if (reason)
-        sink_send_closed(&sink, reason);
+    sink_send_closed(&sink, stream_changes(&follower, attachment));
     return true;
 }
 
