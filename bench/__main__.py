@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Callable
 
-from bench import commands, container, idle, lasting
+from bench import commands, container, idle, lasting, transfers
 from bench.host import describe_host, find_runtimes
 from bench.report import Report
 
@@ -20,8 +20,10 @@ CONTAINER_SUITES: Suites = {
     "creates": container.run_creates,
     "commands": container.run_commands,
     "idle": container.run_idle,
+    "transfers": transfers.run,
 }
-SUITES = {"fc": VM_SUITES, "qemu": VM_SUITES, "container": CONTAINER_SUITES}
+QEMU_SUITES: Suites = {**VM_SUITES, "transfers": transfers.run}
+SUITES = {"fc": VM_SUITES, "qemu": QEMU_SUITES, "container": CONTAINER_SUITES}
 
 
 def read_arguments() -> argparse.Namespace:

@@ -34,6 +34,10 @@ def describe_host() -> str:
     )
 
 
+def cpu_khz() -> int:
+    return round(float(_field("/proc/cpuinfo", "cpu MHz")) * 1000)
+
+
 def server_flags(runtime: str, pool: int) -> list[str]:
     return ["--enable-runtime", "container", "--default-runtime", runtime, "--pool", str(pool)]
 
