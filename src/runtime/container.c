@@ -15,6 +15,7 @@
 /* A writer goes on between two looks, so it is held with a multiple of its last step to spare. */
 #define MARGIN_MAX (56 * MIB)
 #define MARGIN_STEPS 16
+#define RELEASE_EXTRA (16 * MIB) /* or every small change in the room would let it go */
 #define AMPLE_ROOM GIB
 
 typedef struct {
@@ -113,7 +114,7 @@ static bool lacks_room(Machine *machine)
     control->allocated = allocated;
     if (!control->is_held)
         control->margin = MIN_OF(MARGIN_STEPS * step, MARGIN_MAX);
-    machine->wanted_room = pending + control->margin;
+    machine->wanted_room = pending + control->margin + (control->is_held ? RELEASE_EXTRA : 0);
     return machine->wanted_room && room < DISK_LEAST_ROOM + machine->wanted_room;
 }
 
@@ -145,8 +146,10 @@ static bool container_waits_for_space(Machine *machine)
 {
     Control *control = machine->control;
 
-    if (!machine->frozen && lacks_room(machine) && !control->is_held)
+    if (!machine->frozen && lacks_room(machine) && !control->is_held) {
         control->is_held = set_frozen(control, true, NULL);
+        machine->wanted_room += RELEASE_EXTRA;
+    }
     return control->is_held;
 }
 

@@ -1,5 +1,6 @@
 """Hogs stay within a container's limits. Each also has a bound of its own, far above those."""
 
+import os
 import subprocess
 from pathlib import Path
 
@@ -185,9 +186,14 @@ def filler(cramped_server):
 def test_a_writer_is_held_before_the_hosts_disk_is_full(cramped_server, filler):
     write = "cd; for i in $(seq 60); do yes | head -c 2M >>big; sleep 0.05; done; sync big"
     with cramped_server.create() as writer, cramped_server.create() as reader:
+        tree = jail_of(cramped_server, writer).cgroups["tree"]
         command, stream = writer.start(write)
         held = f"sandbox {writer.id.removeprefix('sbx_')} waits for room"
         wait_until(lambda: held in cramped_server.log, "the writer to be held")
+        # Data on its way to the disk counts twice, so the first hold may end by itself.
+        with filler.open("r+b") as file:
+            os.posix_fallocate(file.fileno(), filler.stat().st_size, 24 * MIB)
+        wait_until(lambda: number_in(tree, "cgroup.freeze"), "the writer to stay held")
         assert reader.output(["echo", "free"]) == "free"
         assert writer.try_action("stop")["terminal_error"]["reason"] == "node_disk_capacity"
         assert command.history()["state"] == "open"
