@@ -43,7 +43,7 @@ static bool take_hex(Bytes *in, char delimiter, uint64_t *out)
 
 static bool is_text(Bytes bytes, const char *text)
 {
-    return bytes.len == strlen(text) && memcmp(bytes.data, text, bytes.len) == 0;
+    return bytes.len && bytes.len == strlen(text) && memcmp(bytes.data, text, bytes.len) == 0;
 }
 
 /* "START-END PERMISSIONS OFFSET DEVICE INODE PATH" */
