@@ -1,3 +1,4 @@
+#include <assert.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -14,7 +15,10 @@ Api *api_new(Db *db, Auth *auth, Error **err)
     AUTO_FREE Api *api = xcalloc(1, sizeof *api);
 
     api->auth = auth;
-    return secret_get(db, "cursor", &api->cursor_key, err) ? TAKE(api) : NULL;
+    if (!secret_get(db, "cursor", &api->cursor_key, err) ||
+        !secret_get(db, "cookie", &api->cookie_key, err))
+        return NULL;
+    return TAKE(api);
 }
 
 void api_free(Api *api)
@@ -29,6 +33,13 @@ void api_add_routes(Api *api, const char *prefix, const ApiRoute *routes, size_t
 {
     for (size_t i = 0; i < count; i++)
         router_add(&api->router, prefix, &routes[i], context);
+}
+
+void api_add_gate(Api *api, const ApiGate *gate, void *context)
+{
+    assert(api->gate_count < API_GATES_MAX);
+    api->gates[api->gate_count].gate = gate;
+    api->gates[api->gate_count++].context = context;
 }
 
 void api_drain(Api *api)
@@ -75,6 +86,19 @@ static ApiShape shape_of(const ApiCall *call)
     return text_after(http_path(call->http), DATA_PLANE_PREFIX) ? API_NESTED : API_FLAT;
 }
 
+static bool find_gate(ApiCall *call)
+{
+    const Api *api = call->api;
+
+    for (size_t i = 0; i < api->gate_count && !call->route; i++) {
+        if (api->gates[i].gate->claims(call->http)) {
+            call->route = &api->gates[i].gate->route;
+            call->context = api->gates[i].context;
+        }
+    }
+    return call->route != NULL;
+}
+
 static bool find_route(ApiCall *call, Error **err)
 {
     AUTO_BUFFER Buffer allowed = { 0 };
@@ -96,7 +120,7 @@ static void handle(HttpRequest *http, void *api)
     AUTO_ERROR Error *error = NULL;
     ApiCall call = call_begin(api, http);
 
-    bool served = find_route(&call, &error) && access_check(&call, &error) &&
+    bool served = (find_gate(&call) || find_route(&call, &error)) && access_check(&call, &error) &&
                   call.route->handler(&call, &error);
     if (!http_has_replied(http)) {
         if (!error)

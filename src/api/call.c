@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "api/gate.h"
 #include "api/headers.h"
 #include "http/upgrade.h"
 
@@ -53,6 +54,11 @@ static char *offered_protocol(const ApiCall *call, bool is_token)
         }
     }
     return NULL;
+}
+
+char *api_offered_token(const ApiCall *call)
+{
+    return offered_protocol(call, true);
 }
 
 char *api_attach_token(const ApiCall *call)

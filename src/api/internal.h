@@ -3,13 +3,20 @@
 
 #include <stdatomic.h>
 
+#include "api/gate.h"
 #include "api/router.h"
 #include "store/secret.h"
 
 struct Api {
     Auth *auth;
     Secret cursor_key;
+    Secret cookie_key;
     Router router;
+    size_t gate_count;
+    struct {
+        const ApiGate *gate;
+        void *context;
+    } gates[API_GATES_MAX];
     atomic_bool draining;
 };
 

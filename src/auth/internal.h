@@ -4,6 +4,10 @@
 #include "auth/directory.h"
 #include "store/digest.h"
 
+#define LOGIN_PREFIX "lgn_"
+
+enum { TOKEN_DIGITS = 64 };
+
 struct Auth {
     Db *db;
 };

@@ -4,6 +4,7 @@ auth_dep = declare_dependency(
     'auth',
     'auth.c',
     'bootstrap.c',
+    'credential.c',
     'directory.c',
     'key.c',
     'password.c',

@@ -1,13 +1,11 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "auth/credential.h"
 #include "auth/internal.h"
 #include "auth/password.h"
 
-#define LOGIN_PREFIX "lgn_"
 #define LAST_USED_PRECISION MINUTE
-
-enum { TOKEN_DIGITS = 64 };
 
 /* The columns that caller_of reads, from `users u`. */
 #define CALLER_COLUMNS                                                                             \
@@ -160,7 +158,7 @@ bool auth_attach_issue(Auth *auth, Id org_id, Id session_id, Token *out, Error *
     return true;
 }
 
-bool auth_attach_check(Auth *auth, const char *token, Id session_id, Id *org_id, Error **err)
+bool auth_attach_find(Auth *auth, const char *token, Id *session_id, Id *org_id, Error **err)
 {
     if (!token_has_shape(token, AUTH_ATTACH_PREFIX))
         return error_set(err, ERR_INVALID,
@@ -178,8 +176,20 @@ bool auth_attach_check(Auth *auth, const char *token, Id session_id, Id *org_id,
         return error_set(err, ERR_UNAUTHORIZED,
                          "the attach token is unknown or has expired; repeat the request that "
                          "created the session, with its Idempotency-Key, for a new one");
-    if (!id_equal(json_get_id(row, "session_id"), session_id))
-        return error_set(err, ERR_FORBIDDEN, "the attach token is for another session");
+    *session_id = json_get_id(row, "session_id");
     *org_id = json_get_id(row, "org_id");
+    return true;
+}
+
+bool auth_attach_check(Auth *auth, const char *token, Id session_id, Id *org_id, Error **err)
+{
+    Id opened;
+    Id owner;
+
+    if (!auth_attach_find(auth, token, &opened, &owner, err))
+        return false;
+    if (!id_equal(opened, session_id))
+        return error_set(err, ERR_FORBIDDEN, "the attach token is for another session");
+    *org_id = owner;
     return true;
 }

@@ -6,6 +6,7 @@
 #include <netdb.h>
 #include <string.h>
 
+#include "api/ports/domain.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "cli/local_ca.h"
@@ -50,6 +51,20 @@ static bool read_public_url(Exposure *exposure, const char *url, Error **err)
     while (url[len - 1] == '/')
         len--;
     exposure->public_url = xstrndup(url, len);
+    return true;
+}
+
+static bool read_domain(const Settings *settings, Error **err)
+{
+    AUTO_FREE char *public_host = settings->public_url ? host_of(settings->public_url) : NULL;
+
+    if (!domain_set(settings->domain, err) ||
+        (public_host && !domain_check_apart(public_host, err)))
+        return false;
+    for (size_t i = 0; i < settings->listen.count; i++) {
+        if (!domain_check_apart(settings->listen.items[i], err))
+            return false;
+    }
     return true;
 }
 
@@ -147,7 +162,7 @@ bool exposure_open(Exposure *exposure, const Settings *settings, const State *st
         return error_set(err, ERR_INVALID, "--tls-cert and --tls-key go together");
     if (settings->tls_cert && settings->tls_local_ca)
         return error_set(err, ERR_INVALID, "--tls-local-ca cannot go with --tls-cert");
-    if (!read_public_url(exposure, settings->public_url, err) ||
+    if (!read_public_url(exposure, settings->public_url, err) || !read_domain(settings, err) ||
         (settings->tls_cert && !use_operators(exposure, settings, host, err)) ||
         (settings->tls_local_ca && !use_local_ca(exposure, settings, state, err)))
         return false;

@@ -44,6 +44,8 @@ const Setting setting_table[] = {
       .help = "Take unencrypted requests from other hosts" },
     { "public-url", "URL", SETTING_TEXT, AT(public_url), COMMAND_SERVE,
       .help = "Where clients reach the server, as through a proxy" },
+    { "domain", "NAME", SETTING_TEXT, AT(domain), COMMAND_SERVE,
+      .help = "Serve sandboxes' open ports as PORT-ID.NAME" },
     { "mirror", "URL", SETTING_TEXT, AT(mirror), BUILDERS,
       .help = "The Debian mirror for templates, if not the host's" },
     { "firecracker-url", "URL", SETTING_TEXT, AT(firecracker_url), INSTALLERS,

@@ -5,6 +5,9 @@
 
 enum { CHUNK_LINE_MAX = 4 * KIB };
 
+#define IS_REPLY(parser) ((parser)->llhttp.type == HTTP_RESPONSE)
+#define ABOUT(parser, text) (IS_REPLY(parser) ? "the reply" text : "the request" text)
+
 static ParseResult fail(Parser *parser, int status, const char *problem)
 {
     if (!parser->problem) {
@@ -58,7 +61,7 @@ static int on_name_end(llhttp_t *llhttp)
     Parser *parser = llhttp->data;
 
     if (parser->header_count == HTTP_HEADERS_MAX)
-        return stop(parser, 431, "the request has more than 128 headers");
+        return stop(parser, 431, ABOUT(parser, " has more than 128 headers"));
     size_t from = end_word(parser);
     const char *name = buffer_text(&parser->text) + from;
     if (!*name || strpbrk(name, " \t"))
@@ -118,6 +121,13 @@ void parser_init(Parser *parser)
     parser->llhttp.data = parser;
 }
 
+void parser_init_reply(Parser *parser)
+{
+    *parser = (Parser){ .has_target = true };
+    llhttp_init(&parser->llhttp, HTTP_RESPONSE, &settings);
+    parser->llhttp.data = parser;
+}
+
 void parser_free(Parser *parser)
 {
     buffer_free(&parser->text);
@@ -132,7 +142,7 @@ static bool feed(Parser *parser, Bytes bytes)
     if (result == HPE_OK || result == HPE_PAUSED_UPGRADE)
         return true;
     const char *reason = llhttp_get_error_reason(&parser->llhttp);
-    fail(parser, 400, reason ? reason : "the request is not HTTP/1.1");
+    fail(parser, 400, reason ? reason : ABOUT(parser, " is not HTTP/1.1"));
     return false;
 }
 
@@ -140,7 +150,7 @@ static bool feed(Parser *parser, Bytes bytes)
 static ParseResult scan_byte(Parser *parser, uint8_t byte)
 {
     if (++parser->head_len > HTTP_HEAD_MAX)
-        return fail(parser, 431, "the request's head is larger than 64 KiB");
+        return fail(parser, 431, ABOUT(parser, "'s head is larger than 64 KiB"));
     if (parser->after_cr != (byte == '\n'))
         return fail(parser, 400, "a line does not end with CR LF");
     parser->after_cr = byte == '\r';
@@ -152,35 +162,41 @@ static ParseResult scan_byte(Parser *parser, uint8_t byte)
         parser->line_len = 0;
     } else if (byte != '\r') {
         if (byte < ' ' ? byte != '\t' : byte == 0x7f)
-            return fail(parser, 400, "the request's head holds a control character");
+            return fail(parser, 400, ABOUT(parser, "'s head holds a control character"));
         if (parser->line_len++ == 0 && (byte == ' ' || byte == '\t'))
             return fail(parser, 400, "a line begins with a space");
     }
     return PARSE_MORE;
 }
 
-static ParseResult check_head(Parser *parser)
+static ParseResult check_request(Parser *parser)
 {
-    const char *coding = parser_header(parser, "Transfer-Encoding", 0);
     const char *expectation = parser_header(parser, "Expect", 0);
 
-    if (!parser->head_done)
-        return fail(parser, 400, "the request is not HTTP/1.1");
-    if (parser->llhttp.http_major != 1)
-        return fail(parser, 505, "only HTTP/1.1 and HTTP/1.0 are served");
     if (parser->llhttp.method == HTTP_CONNECT)
         return fail(parser, 400, "this server is not a proxy");
     if (parser_header(parser, "Host", 1) ||
         (!parser->is_http_1_0 && !parser_header(parser, "Host", 0)))
         return fail(parser, 400, "the request needs exactly one Host header");
-    if (coding && (strcasecmp(coding, "chunked") != 0 || !parser->is_chunked ||
-                   parser->is_http_1_0 || parser_header(parser, "Transfer-Encoding", 1) ||
-                   parser_header(parser, "Content-Length", 0)))
-        return fail(parser, 400, "Transfer-Encoding must be chunked, without Content-Length");
     if (expectation && strcasecmp(expectation, "100-continue") != 0)
         return fail(parser, 417, "Expect can only be 100-continue");
     parser->wants_continue = expectation && !parser->is_http_1_0 && !parser->body_done;
     return PARSE_DONE;
+}
+
+static ParseResult check_head(Parser *parser)
+{
+    const char *coding = parser_header(parser, "Transfer-Encoding", 0);
+
+    if (!parser->head_done)
+        return fail(parser, 400, ABOUT(parser, " is not HTTP/1.1"));
+    if (parser->llhttp.http_major != 1)
+        return fail(parser, 505, "only HTTP/1.1 and HTTP/1.0 are served");
+    if (coding && (strcasecmp(coding, "chunked") != 0 || !parser->is_chunked ||
+                   parser->is_http_1_0 || parser_header(parser, "Transfer-Encoding", 1) ||
+                   parser_header(parser, "Content-Length", 0)))
+        return fail(parser, 400, "Transfer-Encoding must be chunked, without Content-Length");
+    return IS_REPLY(parser) ? PARSE_DONE : check_request(parser);
 }
 
 ParseResult parser_head(Parser *parser, Bytes *in)
@@ -271,4 +287,13 @@ const char *parser_header(const Parser *parser, const char *name, size_t index)
             return text + parser->headers[i].value;
     }
     return NULL;
+}
+
+size_t parser_headers(const Parser *parser, HttpPair *out)
+{
+    char *text = (char *)parser->text.data;
+
+    for (size_t i = 0; i < parser->header_count; i++)
+        out[i] = (HttpPair){ text + parser->headers[i].name, text + parser->headers[i].value };
+    return parser->header_count;
 }

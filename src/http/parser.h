@@ -1,4 +1,4 @@
-/* The syntax of one request, without I/O. llhttp does the parsing. Its older releases let through
+/* The syntax of one message, without I/O. llhttp does the parsing. Its older releases let through
  * things that another server on the way might read differently (a bare CR or LF, a folded line, a
  * space in a name, junk after a chunk), so each piece is checked before llhttp sees it. */
 #pragma once
@@ -42,6 +42,8 @@ typedef struct {
 
 /* The parser must not move afterwards. */
 void parser_init(Parser *parser);
+/* The same for a reply, whose caller decides from the head whether a body follows. */
+void parser_init_reply(Parser *parser);
 void parser_free(Parser *parser);
 
 /* Consumes from *in, up to the end of the head. */
@@ -53,3 +55,5 @@ ParseResult parser_body(Parser *parser, Bytes *in, Bytes *piece);
 const char *parser_method(const Parser *parser);
 const char *parser_target(const Parser *parser);
 const char *parser_header(const Parser *parser, const char *name, size_t index);
+/* Fills at most HTTP_HEADERS_MAX, and gives their number. */
+size_t parser_headers(const Parser *parser, HttpPair *out);

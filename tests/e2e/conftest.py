@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import pytest
 from files_support import Files
+from port_support import DOMAIN, Site
 
 from harness import Client, Sandbox, Server
 
@@ -70,6 +71,16 @@ def files(shared_sandbox: Sandbox) -> Iterator[Files]:
 def stranger(server: Server) -> Client:
     """A client of another organization on the shared server."""
     return server.new_organization()
+
+
+@pytest.fixture(scope="session")
+def site() -> Iterator[Site]:
+    """A sandbox with services on its ports, on a server of its own that has a domain."""
+    flags = ("--pool", "0", "--domain", DOMAIN, "--tls-local-ca")
+    with Server(*flags) as own, own.create() as serving:
+        shared = Site(own, serving)
+        shared.start_services()
+        yield shared
 
 
 @pytest.fixture

@@ -1,18 +1,24 @@
 #include "api/ports/routes.h"
 
+#include "api/ports/domain.h"
 #include "sandbox/ports.h"
 
 static const char *const visibilities[] = { "private", "public", NULL };
 
 static json_t *exposure_view(const ApiCall *call, const PortRecord *exposure)
 {
-    (void)call;
-    return json_pack(
-        "{sI ss ss ss ss sn sn sn sn so so}", "port", (json_int_t)exposure->port, "protocol", "tcp",
-        "visibility", visibilities[exposure->is_public], "desired_state",
-        exposure->is_open ? "open" : "closed", "apply_state", "applied", "last_error",
-        "last_bridge_status", "last_applied_bridge_generation", "last_observed_at", "created_at",
-        json_timestamp(exposure->created_at), "updated_at", json_timestamp(exposure->updated_at));
+    AUTO_FREE char *url = NULL;
+    Id sandbox_id;
+
+    if (exposure->is_open && space_sandbox_id(call, &sandbox_id, NULL))
+        url = domain_url(call->http, exposure->port, sandbox_id);
+    return json_pack("{sI ss ss ss ss so sn sn sn sn so so}", "port", (json_int_t)exposure->port,
+                     "protocol", "tcp", "visibility", visibilities[exposure->is_public],
+                     "desired_state", exposure->is_open ? "open" : "closed", "apply_state",
+                     "applied", "url", json_text(url), "last_error", "last_bridge_status",
+                     "last_applied_bridge_generation", "last_observed_at", "created_at",
+                     json_timestamp(exposure->created_at), "updated_at",
+                     json_timestamp(exposure->updated_at));
 }
 
 typedef struct {

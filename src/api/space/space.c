@@ -1,5 +1,6 @@
 #include "api/space/space.h"
 
+#include "api/ports/proxy.h"
 #include "api/ports/routes.h"
 #include "api/space/documents.h"
 #include "api/space/file_watch.h"
@@ -102,4 +103,7 @@ void space_add_routes(Api *api, Service *service)
     api_add_routes(api, "/api/v1", management, COUNT_OF(management), service);
     api_add_routes(api, "/v1", data_plane, COUNT_OF(data_plane), service);
     documents_add_routes(api);
+    /* Under a guest's host name, even the path of a session's proxy is the guest's. */
+    host_proxy_add(api, service);
+    session_proxy_add(api, service);
 }

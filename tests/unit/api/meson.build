@@ -4,4 +4,5 @@ unit_tests += [
   ['documents', [api_dep]],
   ['parsers', [api_dep]],
   ['plumbing', [api_dep]],
+  ['port_filter', [api_dep]],
 ]

@@ -1,5 +1,6 @@
 unit_tests += [
   ['listener', [http_dep]],
+  ['reply_parser', [http_dep]],
   ['server', [http_dep]],
   ['syntax', [http_dep]],
   ['url', [http_dep]],
