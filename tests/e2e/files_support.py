@@ -1,12 +1,14 @@
 """A sandbox's files as a client sees them, and transfers that a test can stop halfway."""
 
 import base64
+import contextlib
 import hashlib
 import http.client
 import json
 import random
 import socket
 import subprocess
+import threading
 import uuid
 from pathlib import Path
 from urllib.parse import urlencode
@@ -89,12 +91,15 @@ class Files:
 class Transfer:
     """A request on a connection of its own."""
 
-    def __init__(self, files: Files, method: str, url: str, length: int | None = None) -> None:
+    def __init__(
+        self, files: Files, method: str, url: str, length: int | str | None = None
+    ) -> None:
         self.connection = http.client.HTTPConnection(*files.api.address, timeout=TIMEOUT)
         self.connection.putrequest(method, url)
         self.connection.putheader("Authorization", f"Bearer {files.api.token}")
         if length is not None:
-            self.connection.putheader("Content-Length", str(length))
+            name = "Transfer-Encoding" if length == "chunked" else "Content-Length"
+            self.connection.putheader(name, str(length))
             self.connection.putheader("Expect", "100-continue")
         self.connection.endheaders()
         self.send = self.connection.send
@@ -118,3 +123,35 @@ class Transfer:
     def finish(self) -> Response:
         reply = self.connection.getresponse()
         return Response(reply.status, reply.headers, reply.read())
+
+
+class SlowUpload(Transfer):
+    """Keeps sending until it is finished, so that it never counts as stalled."""
+
+    def __init__(self, files: Files, path: str) -> None:
+        super().__init__(files, "PUT", files.url(path), "chunked")
+        self.sent = b""
+        self._done = threading.Event()
+        self._thread = threading.Thread(target=self._pump)
+        self.await_worker()
+        self._thread.start()
+
+    def __exit__(self, *_: object) -> None:
+        self._done.set()
+        self._thread.join()
+        super().__exit__()
+
+    def finish(self) -> Response:
+        self._done.set()
+        self._thread.join()
+        return super().finish()
+
+    def _pump(self) -> None:
+        draw = random.Random(1)
+        # A refusal may close the connection.
+        with contextlib.suppress(ConnectionError):
+            while not self.sent or not self._done.wait(0.05):
+                chunk = draw.randbytes(4 * KIB if self.sent else 256 * KIB)
+                self.send(b"%x\r\n%s\r\n" % (len(chunk), chunk))
+                self.sent += chunk
+            self.send(b"0\r\n\r\n")

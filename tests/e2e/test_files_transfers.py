@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 from contract import FOREVER, assert_same_bytes, until_file
-from files_support import KIB, MIB, Files, Transfer, noise, sha256
+from files_support import KIB, MIB, Files, SlowUpload, Transfer, noise, sha256
 from lifecycle_support import checkpoint, forked, roll_back, sleep_action, sleep_state
 
-from harness import host, runtime
+from harness import host, runtime, scaled_duration
 
 # More than the buffers between a worker and a client that does not read.
 STALLING_SIZE = 1 << 30
@@ -176,38 +176,25 @@ def test_a_call_wakes_a_sandbox_only_if_its_policy_says_so(sandbox):
 
 
 def test_transfers_outlast_a_pause_a_checkpoint_a_fork_and_sleep(sandbox):
-    files = Files(sandbox)
-    data, part = noise(MIB), MIB // 8
+    files, data = Files(sandbox), noise(MIB)
     files.put("down", data).expect(200)
     files.sh("truncate -s 15M down; printf end >>down")
-    with (
-        Transfer(files, "PUT", files.url("up"), len(data)) as upload,
-        Transfer(files, "GET", files.url("down")) as download,
-    ):
+    with SlowUpload(files, "up") as upload, Transfer(files, "GET", files.url("down")) as download:
         reply, got = download.begin_reply(), b""
-
-        def step() -> None:
-            nonlocal got
-            upload.send(data[len(got) : len(got) + part])
-            got += reply.read(part)
-
-        upload.await_worker()
-        step()
         for action in ("pause", sleep_action()):
             sandbox.action(action)
-            step()
             sandbox.action("wake")
+            got += reply.read(MIB // 4)
         checkpoint(sandbox)
-        step()
+        got += reply.read(MIB // 4)
         with forked(sandbox) as (child,):
-            step()
+            totals = upload.finish().expect(200)
+            assert_same_bytes(got + reply.read(), data + bytes(14 * MIB) + b"end")
             heir = Files(child)
             heir.await_no_worker()
             assert heir.names(files.top) == [files.at("down")]
-        upload.send(data[len(got) :])
-        assert upload.finish().expect(200) == {"bytes_written": len(data)}
-        assert_same_bytes(got + reply.read(), data + bytes(14 * MIB) + b"end")
-    assert files.sh("sha256sum up").split()[0] == sha256(data)
+    assert totals == {"bytes_written": len(upload.sent)}
+    assert files.sh("sha256sum up").split()[0] == sha256(upload.sent)
 
 
 def test_transfers_end_with_the_sandboxs_processes(sandbox):
@@ -219,18 +206,16 @@ def test_transfers_end_with_the_sandboxs_processes(sandbox):
     def cut_by(word):
         output_url = f"{sandbox.path}/commands/{sandbox.command(FOREVER).id}/output?follow=true"
         with (
-            Transfer(files, "PUT", files.url("up"), MIB) as upload,
+            SlowUpload(files, "up") as upload,
             Transfer(files, "GET", files.url("down")) as download,
             Transfer(files, "GET", output_url) as output,
         ):
             replies = download.begin_reply(), output.begin_reply()
-            upload.await_worker()
-            upload.send(bytes(MIB // 2))
             yield
-            upload.send(bytes(MIB // 2))
             assert word in upload.finish().error(409, "conflict")["message"]
             for reply in replies:
-                with pytest.raises(http.client.IncompleteRead):
+                # On a slow host the server has dropped the idle reader by now.
+                with pytest.raises((http.client.IncompleteRead, ConnectionResetError)):
                     reply.read()
 
     with cut_by("rolled back"):
@@ -246,7 +231,7 @@ def test_transfers_end_with_the_sandboxs_processes(sandbox):
 
 @pytest.mark.runtime_independent
 def test_a_worker_that_makes_no_progress_fails_its_call(reconfigure):
-    with reconfigure("--stream-stall", "3s").create() as sandbox:
+    with reconfigure("--stream-stall", scaled_duration(3)).create() as sandbox:
         files = Files(sandbox)
         with Transfer(files, "PUT", files.url("a"), 2) as upload:
             upload.await_worker()

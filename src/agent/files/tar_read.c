@@ -154,7 +154,8 @@ static void choose_names(TarReader *reader, const TarHeader *header)
 
 static bool begin_entry(TarReader *reader, const TarHeader *header, int64_t size)
 {
-    TarEntry entry = { .type = header->type && header->type != '7' ? header->type : TAR_FILE };
+    TarType type = (uint8_t)header->type;
+    TarEntry entry = { .type = type && type != '7' ? type : TAR_FILE };
     bool is_device = entry.type == TAR_CHARACTER_DEVICE || entry.type == TAR_BLOCK_DEVICE;
     int64_t mode;
     int64_t seconds;
@@ -213,7 +214,7 @@ static bool apply_header(TarReader *reader)
         return refuse(reader, "a header has a damaged size");
     if (!header->type || !strchr("KLxg", header->type))
         return begin_entry(reader, header, size);
-    reader->extension = header->type;
+    reader->extension = (uint8_t)header->type;
     reader->left = (uint64_t)size;
     reader->state = TAR_IN_EXTENSION;
     return size <= TAR_EXTENSION_MAX || refuse(reader, "an extended header is larger than 1 MiB");
