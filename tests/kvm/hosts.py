@@ -61,7 +61,7 @@ class NestedHost:
     """Boots afresh for each job, with a copy of the checkout. Nothing that it writes is kept."""
 
     description = "KVM nested in an emulated host, with cgroup v2 alone"
-    slowdown = 3
+    slowdown = 2
 
     def __init__(self, scratch: Path, firecracker: Path | None, cpus: int) -> None:
         self.scratch, self.cpus = scratch, cpus
@@ -82,7 +82,7 @@ class NestedHost:
     def run(self, command: Sequence[str], env: Mapping[str, str], records: Path) -> int:
         """Returns the command's status. What it writes to $KVM_RECORDS is added to `records`."""
         work = self.scratch / f"boot-{time.monotonic_ns()}"
-        work.mkdir()
+        work.mkdir(mode=0o700)
         self._make_initramfs(work, command, env)
         images.make_ext4(self.checkout, work / "checkout")
         with (work / "scratch").open("w") as scratch:
@@ -121,7 +121,8 @@ class NestedHost:
         line += ["-display", "none", "-M", MACHINE, "-accel", "tcg,tb-size=1024"]
         line += ["-cpu", CPU, "-smp", str(self.cpus), "-m", str(MEMORY_MIB)]
         line += ["-kernel", f"{self.kernel}/vmlinuz", "-initrd", f"{work}/initramfs"]
-        line += ["-append", arguments, "-serial", f"file:{work}/console"]
+        line += ["-append", arguments, "-serial", "chardev:console", "-chardev"]
+        line += [f"socket,id=console,server=on,wait=off,path={work}/shell,logfile={work}/console"]
         for disk in (self.root_disk, work / "scratch", self.cache_disk, work / "checkout"):
             mode = "discard=unmap" if disk.parent == work else "snapshot=on"
             line += ["-drive", f"file={disk},format=raw,if=none,id={disk.name},cache=unsafe,{mode}"]

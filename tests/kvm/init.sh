@@ -45,8 +45,9 @@ cp /job /bin/busybox /host/run/
 for directory in dev proc sys; do
     mount -o move /$directory /host/$directory
 done
-# The shell stays as the first process, to reap orphans.
+# The shell stays as the first process, to reap orphans. Another waits on the console.
 exec switch_root /host /bin/sh -c '
+    setsid -f bash <>/dev/ttyS0 >&0 2>&0
     (echo 0 >/sys/fs/cgroup/tests/cgroup.procs; sh /run/job; echo $? >/dev/status) </dev/null 2>&1 |
         cat >/dev/output
     exec /run/busybox poweroff -f -n'
