@@ -11,7 +11,12 @@ import termios
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+import pytest
+
 from harness import TIMEOUT, berth_binary, clean_environment
+
+# For what is decided in the client alone: it runs once, on the runtime where a guest is quick.
+client_logic = pytest.mark.lacks("own_kernel")
 
 
 class Berth:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from cli_support import USER_ID, account, finish, state_directory
-from everyday_support import Berth
+from everyday_support import Berth, client_logic
 
 from harness import TIMEOUT, wait_until
 
@@ -100,6 +100,7 @@ def after_copy(landing):
 
 
 @pytest.mark.parametrize("direction", ["in", "out"])
+@client_logic
 def test_dockers_rules(direction, berth, box, tmp_path):
     places = [f"{direction}{number}" for number in range(len(RULES))]
     prepare = f"for place in {' '.join(places)}; do mkdir $place; (cd $place; {PREPARE}); done"
@@ -121,6 +122,7 @@ def test_dockers_rules(direction, berth, box, tmp_path):
         assert (status, sorted(files.split())) == wanted, rule
 
 
+@client_logic
 def test_links_are_followed_on_request_and_users_count(berth, box, tmp_path):
     berth.ok("cp", "-L", "copies:/etc/os-release", "release")
     assert "Debian" in (tmp_path / "release").read_text()
@@ -130,6 +132,7 @@ def test_links_are_followed_on_request_and_users_count(berth, box, tmp_path):
     assert box.output("stat -c '%U %F' /usr/sbin/link") == "root regular file"
 
 
+@client_logic
 def test_tar_on_standard_streams(berth, box):
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as archive:
@@ -149,6 +152,7 @@ def test_tar_on_standard_streams(berth, box):
     assert printed("/tmp/piped/é") == {"é": b"hello"}
 
 
+@client_logic
 def test_an_interrupted_upload_leaves_the_old_file(berth, box):
     box.output("mkdir cut; echo old >cut/file")
     member = tarfile.TarInfo("file")
@@ -187,6 +191,7 @@ def test_run_builds_a_project(berth, server, tmp_path):
     assert json.loads(record) == server.api.get(f"/v1/sandboxes/{sandbox_id}/record").expect(200)
 
 
+@client_logic
 def test_run_brings_back_what_it_can_and_keeps(berth, server, tmp_path):
     (tmp_path / "a:b").write_text("input")
     (tmp_path / "out").mkdir()

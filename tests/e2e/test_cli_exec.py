@@ -6,7 +6,7 @@ import signal
 
 import pytest
 from cli_support import relay
-from everyday_support import Berth
+from everyday_support import Berth, client_logic
 
 from harness import TIMEOUT, berth_binary, wait_until
 
@@ -34,6 +34,7 @@ def await_idle(box):
     wait_until(lambda: not running(box), "the command to end")
 
 
+@client_logic
 def test_options_streams_and_status(berth, box):
     script = r'printf "%s\0\377" "$A $(id -u) $PWD $1"; cat; printf late >&2; exit 9'
     done = berth("exec", "-eA=b", "-u", "root", "-w=/etc", box.id, "sh", "-c", script, "sh", "-t")
@@ -52,6 +53,7 @@ def test_input_passes_exactly(berth, box):
     assert berth.ok("shell", box.id, stdin=b"echo ${BASH:+bash}") == "bash"
 
 
+@client_logic
 def test_run_passes_input_on_unless_told_not_to(berth, tmp_path):
     assert berth.ok("run", "tr", "a-z", "A-Z", stdin=b"loud") == "LOUD"
     (tmp_path / "lines").write_text("for the next command")
@@ -100,6 +102,7 @@ def test_ctrl_c_reaches_the_command(how, berth, box):
         assert terminal.finish() == 5
 
 
+@client_logic
 def test_another_ctrl_c_kills_a_command_that_stays(berth, box):
     script = "trap '' INT; echo ready; exec sleep 1000"
     with berth.start("exec", box.id, "sh", "-c", script) as stubborn:
@@ -115,6 +118,7 @@ def test_another_ctrl_c_kills_a_command_that_stays(berth, box):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGPIPE])
+@client_logic
 def test_nothing_is_left_running(number, berth, box):
     with berth.start("exec", box.id, "sh", "-c", "while echo y; do sleep 0.05; done") as process:
         assert process.stdout.readline() == b"y\n"
@@ -156,6 +160,7 @@ def test_an_editor_works_in_the_shell(berth, box):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1])
+@client_logic
 def test_a_signal_restores_the_terminal(number, berth, box):
     with berth.on_terminal("exec", "-it", box.id, "sh", "-c", "echo ready; cat") as terminal:
         terminal.expect("ready")
@@ -189,6 +194,7 @@ def test_a_lost_server_restores_the_terminal_until_it_is_back(reconfigure):
         assert tty.is_restored
 
 
+@client_logic
 def test_ctrl_p_ctrl_q_leaves_it_running(berth, box):
     with berth.on_terminal("exec", "-it", box.id, "sh", "-c", "echo ready; cat") as terminal:
         terminal.expect("ready")
@@ -201,6 +207,7 @@ def test_ctrl_p_ctrl_q_leaves_it_running(berth, box):
     await_idle(box)
 
 
+@client_logic
 def test_a_background_job_leaves_the_keyboard_alone(berth, box):
     script = (
         '"$0" exec -i "$1" sh -c \'echo ready; read -r line; echo "guest: $line"\' & '

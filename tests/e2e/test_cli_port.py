@@ -8,7 +8,7 @@ import socket
 import subprocess
 
 import pytest
-from everyday_support import Berth
+from everyday_support import Berth, client_logic
 
 from harness import TIMEOUT
 
@@ -85,6 +85,7 @@ def test_connections_carry_both_ways_at_once(berth, box):
         assert list(pool.map(exchange, [local_port(forwarder)] * 4, range(4))) == [True] * 4
 
 
+@client_logic
 def test_failures_reset_the_connection(berth, box):
     with berth.start("port", "--json", box.id, ":1", ":7000") as forwarder:
         closed, echo = (each["port"] for each in json.loads(forwarder.stdout.read1()))

@@ -5,7 +5,7 @@ import os
 import re
 
 import pytest
-from everyday_support import Berth
+from everyday_support import Berth, client_logic
 
 from harness import berth_binary, can
 
@@ -42,6 +42,7 @@ def test_create_passes_its_options_on(berth, web):
     assert f'"web" is taken by {web[-12:]}' in berth.fails("create", "--name", "web")
 
 
+@client_logic
 def test_a_failed_create_leaves_nothing(berth):
     assert "weed" in berth.fails("create", "--name", "failed", "--template", "weed")
     assert berth.ok("ls", "-aq", "-f", "name=failed") == ""
@@ -130,6 +131,7 @@ def test_snapshot_rollback_and_fork(berth, web):
     assert snapshot["id"][-12:] not in berth.ok("snapshots", "-q")
 
 
+@client_logic
 def test_logs(berth, odd):
     name = odd["id"]
     berth.ok("exec", name, "sh", "-c", "echo first; echo complaint >&2; mkfifo gate")
