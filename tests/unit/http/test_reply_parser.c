@@ -38,7 +38,8 @@ static Outcome parse(Bytes text, bool is_to_head, uint64_t *seed)
         outcome.end = reply_parser_next(parser, &in, !to_come, &piece);
         if (outcome.end == REPLY_NEEDS_MORE) {
             assert_true(to_come > 0 && in.len <= 4 * KIB);
-            in.len += seed ? 1 + seeded_below(seed, MIN_OF(to_come, 9)) : to_come;
+            size_t step = seed ? 1 + seeded_below(seed, 9) : to_come;
+            in.len += MIN_OF(step, to_come);
         } else if (outcome.end == REPLY_HEAD) {
             assert_int_equal(outcome.status, 0);
             outcome.status = reply_parser_status(parser);
@@ -159,7 +160,8 @@ static void damaged_replies_read_the_same_however_they_are_split(void **state)
         AUTO_FREE char *text = xstrdup(cases[seeded_below(&seed, 10)].text);
         Bytes bytes = bytes_of_text(text);
         for (size_t left = 1 + seeded_below(&seed, 2); left > 0; left--)
-            text[seeded_below(&seed, bytes.len)] = letters[seeded_below(&seed, sizeof letters - 1)];
+            text[seeded_below(&seed, MAX_OF(bytes.len, 1))] =
+                letters[seeded_below(&seed, sizeof letters - 1)];
 
         Outcome whole = parse(bytes, false, NULL);
         Outcome split = parse(bytes, false, &seed);
