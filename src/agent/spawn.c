@@ -10,6 +10,7 @@
 
 #include "agent/account_files.h"
 #include "agent/command.h"
+#include "agent/container.h"
 #include "agent/task.h"
 
 enum { USER_MAX = 1024 };
@@ -53,6 +54,10 @@ static long prepare(const Spawn *spawn)
     }
     if (result >= 0 && spawn->has_terminal)
         result = call(SYS_ioctl, STDIN_FILENO, TIOCSCTTY);
+    /* The exec would be too late: a working directory under /proc/self/fd outlasts it, and the
+     * agent's descriptors lead to cgroups of the host that it can write. */
+    if (result >= 0 && container_is_ours())
+        result = call(SYS_close_range, STDERR_FILENO + 1, UINT_MAX);
     if (result < 0)
         return result;
     return task_syscall(SYS_rt_sigprocmask, SIG_SETMASK, (long)&no_signals, 0, sizeof no_signals);

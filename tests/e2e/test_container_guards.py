@@ -12,6 +12,7 @@ import pytest
 from container_support import CONTAINERS, jail_of
 
 from harness import Server, host, new_key
+from harness.client import Refused
 
 pytestmark = pytest.mark.runtime_independent
 
@@ -191,14 +192,31 @@ def test_root_has_few_capabilities_and_a_filter_that_lets_sudo_work(inside):
     assert (status["Seccomp"], status["NoNewPrivs"]) == ("2", "0")
 
 
-def test_the_agent_holds_no_way_up_to_the_host(server, inside):
+@pytest.fixture
+def agents_directories(server, inside):
     agent = jail_of(server, inside).leader
-    directories = [Path(f"/proc/{agent}/fd/{fd}") for fd in host.descriptors(agent)]
-    directories = [path for path in directories if path.is_dir()]
+    paths = [Path(f"/proc/{agent}/fd/{fd}") for fd in host.descriptors(agent)]
+    directories = [path for path in paths if path.is_dir()]
     assert directories
-    for path in directories:
+    return directories
+
+
+def test_the_agent_holds_no_way_up_to_the_host(agents_directories):
+    for path in agents_directories:
         top = set(os.listdir(path / ("../" * 20)))
         assert "boot_id" in top or ("cgroup.procs" in top and "agent" not in top), top
+
+
+def test_no_command_starts_in_a_directory_of_the_agent(inside, agents_directories):
+    for path in agents_directories:
+        with pytest.raises(Refused, match="enter the working directory"):
+            inside.run(["true"], cwd=f"/proc/self/fd/{path.name}", user="root")
+
+
+def test_nor_does_a_home_lead_there(server):
+    with server.create() as sandbox:
+        sandbox.output("mv /root /old; ln -s /proc/self/fd/6 /root", user="root")
+        assert sandbox.output(["ls", "-di", "."], user="root") == sandbox.output("cd /; ls -di .")
 
 
 @pytest.mark.parametrize("replacement", ["ln -s {} /etc", "mkdir /etc; ln -s {}/hosts /etc/hosts"])
