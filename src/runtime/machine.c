@@ -214,7 +214,7 @@ bool machine_replace_disk(Machine *machine, Id source, int64_t disk_mib, Error *
             disk_sync(machine->runtime, machine->disk, err) &&
             machine->ops->resize_disk(machine, disk_mib * MIB, err) &&
             machine_call(machine, attach, err) && write_description(machine, err)) ||
-           error_wrap(err, "attach the disk");
+           machine_explain(machine, err) || error_wrap(err, "attach the disk");
 }
 
 bool machine_has_exited(const Machine *machine)

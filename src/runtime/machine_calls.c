@@ -11,6 +11,8 @@
 #define HELD_CHECK_INTERVAL (100 * MILLISECOND)
 /* A guest whose disk is stalled still answers whatever does not need that. */
 #define STALLED_CALL_TIME (2 * SECOND)
+/* A guest that resets its vsock tells nobody. Only sending shows that the connection is gone. */
+#define NUDGE_INTERVAL (2 * SECOND)
 
 /* Lets a guest that a full disk holds go on, or says why it cannot. */
 static bool keep_going(Machine *machine, int64_t waited, Error **err)
@@ -26,12 +28,17 @@ static bool keep_going(Machine *machine, int64_t waited, Error **err)
 static bool await_call(Machine *machine, LinkCall *call, int64_t deadline, Error **err)
 {
     int64_t start = clock_monotonic();
+    int64_t nudge_at = start + NUDGE_INTERVAL;
 
     while (clock_monotonic() < deadline &&
            !guest_link_has_outcome(call, deadline_in(HELD_CHECK_INTERVAL))) {
         if (!keep_going(machine, clock_monotonic() - start, err)) {
             guest_link_await(call, 0, NULL);
             return false;
+        }
+        if (clock_monotonic() >= nudge_at) {
+            guest_link_set_clock(call->link);
+            nudge_at = deadline_in(NUDGE_INTERVAL);
         }
     }
     return guest_link_await(call, 0, err);
