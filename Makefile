@@ -28,7 +28,7 @@ test-e2e:
 	@scripts/setup build run test python
 	@scripts/build
 	@scripts/as-root build/berth init
-	@scripts/as-root scripts/test-e2e '$(or $(RUNTIMES),qemu container)' $(PYTEST_ARGS)
+	@scripts/as-root scripts/test-e2e '$(or $(RUNTIMES),container qemu)' $(PYTEST_ARGS)
 
 test-kvm:
 	@scripts/setup build run python

@@ -28,15 +28,12 @@ from lifecycle_support import (
 
 from harness import can, host, new_key, wait_until
 
-GIB = 1 << 30
-
 
 def guest_memory(vmm):
-    """The permissions and the file of the mapping that holds a guest of the default size."""
+    """The permissions and the file of a guest's memory, whose mapping a balloon may have split."""
     for line in Path(f"/proc/{vmm}/maps").read_text().splitlines():
-        span, permissions, _, _, inode = line.split()[:5]
-        start, end = (int(address, 16) for address in span.split("-"))
-        if end - start == GIB and inode != "0":
+        span, permissions, *_, path = line.split()
+        if path == "/memory":
             return permissions, Path(f"/proc/{vmm}/map_files/{span}").stat()
     raise AssertionError(f"process {vmm} maps no memory file")
 

@@ -9,10 +9,12 @@ import os
 import shlex
 import shutil
 import signal
+import socket
 import subprocess
 import sys
+import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from . import images
@@ -89,7 +91,8 @@ class NestedHost:
             scratch.truncate(SCRATCH_GIB << 30)
         run("mkfs.xfs", "-q", "-m", "reflink=1", "-l", "size=64m", work / "scratch")
 
-        relay(self._qemu(work, records), {**os.environ, "TMPDIR": str(work)})
+        with nudging(work / "shell"):
+            relay(self._qemu(work, records), {**os.environ, "TMPDIR": str(work)})
         with contextlib.suppress(FileNotFoundError, ValueError):
             status = int((work / "status").read_text())
             shutil.rmtree(work)
@@ -150,6 +153,28 @@ def relay(command: Sequence[str], env: Mapping[str, str]) -> int:
             sys.stdout.buffer.write(line)
             sys.stdout.flush()
     return child.returncode
+
+
+@contextlib.contextmanager
+def nudging(console: Path) -> Iterator[None]:
+    """The emulated processor can miss its timer's interrupt while a guest runs, and then waits for
+    the next of any kind. A NUL on the console is one, and the shell ignores it."""
+    done = threading.Event()
+
+    def nudge() -> None:
+        while not done.wait(1):
+            with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as line:
+                line.setblocking(False)
+                line.connect(str(console))
+                line.send(b"\0")
+
+    thread = threading.Thread(target=nudge, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
 
 
 def interrupt_jobs() -> None:

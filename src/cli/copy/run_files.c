@@ -82,7 +82,7 @@ static bool check_host(void *context, Error **err)
 
     for (size_t i = 0; i < settings->run.inputs.count; i++) {
         AUTO_PAIR Pair pair = pair_of(settings->run.inputs.items[i], true);
-        if (access(pair.host, R_OK) < 0)
+        if (pair.host && access(pair.host, R_OK) < 0)
             return error_errno(err, "--input: read %s", pair.host);
     }
     for (size_t i = 0; i < settings->run.outputs.count; i++) {
