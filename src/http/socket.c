@@ -39,7 +39,9 @@ Socket socket_of(int fd)
 
 static void end_tls(Socket *socket)
 {
-    if (socket->tls && !socket->is_broken)
+    if (!socket->tls)
+        return;
+    if (!socket->is_broken)
         SSL_shutdown(socket->tls);
     SSL_free(TAKE(socket->tls));
     ERR_clear_error();

@@ -143,6 +143,7 @@ static int64_t draw_time(uint64_t *seed)
 
 static void draw_policy(uint64_t *seed, Policy *policy)
 {
+    policy->rests_by_default = seeded_below(seed, 2);
     policy->wakes_on_access = seeded_below(seed, 2);
     policy->wakes_on_command = seeded_below(seed, 2);
     policy->stage_count = seeded_below(seed, seeded_below(seed, 8) ? 6 : POLICY_STAGES_MAX + 1);
@@ -168,6 +169,7 @@ static void any_policy_is_stored_exactly(void **state)
         policy_from_json(stored, &read);
         assert_int_equal(read.wakes_on_access, policy.wakes_on_access);
         assert_int_equal(read.wakes_on_command, policy.wakes_on_command);
+        assert_int_equal(read.rests_by_default, policy.rests_by_default);
         assert_int_equal(read.stage_count, policy.stage_count);
         assert_memory_equal(read.stages, policy.stages, policy.stage_count * sizeof(Stage));
     }
