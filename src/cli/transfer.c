@@ -14,6 +14,7 @@ struct Body {
     RequestHandle handle;
     struct curl_slist *headers;
     Buffer piece; /* for the reader */
+    bool is_paused;
     Error *failure;
 };
 
@@ -61,6 +62,10 @@ static size_t receive(char *data, size_t size, size_t count, void *context)
     Bytes bytes = { (const uint8_t *)data, size * count };
 
     reply->streamed = is_for_the_caller(body);
+    /* From a quick server, libcurl would hand over a hundred buffers in one go. */
+    body->is_paused = body->piece.len >= TRANSFER_BUFFER;
+    if (body->is_paused)
+        return CURL_WRITEFUNC_PAUSE;
     if (reply->streamed && transfer->reader)
         buffer_add(&body->piece, bytes.data, bytes.len);
     else if (reply->streamed)
@@ -138,6 +143,10 @@ static bool drive(Body *body, Error **err)
     RequestHandle *handle = &body->handle;
 
     handle->deadline = deadline_in(body->transfer->patience);
+    if (body->is_paused && !body->piece.len) {
+        body->is_paused = false;
+        curl_easy_pause(handle->curl, CURLPAUSE_CONT);
+    }
     for (;;) {
         request_handle_advance(handle);
         if (body->failure)

@@ -46,12 +46,14 @@ int jail_fork(const char *cgroup, int log, bool (*enter)(const void *plan, Error
 
 static void reset_signals(void)
 {
+    const uint64_t default_action[4] = { 0 }; /* as the kernel lays it out */
     sigset_t none;
 
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
+    /* libc would skip the two that it keeps for itself, which its posix_spawn leaves ignored. */
     for (int number = 1; number < NSIG; number++)
-        signal(number, SIG_DFL);
+        syscall(SYS_rt_sigaction, number, default_action, NULL, sizeof(uint64_t));
 }
 
 bool jail_detach(Error **err)

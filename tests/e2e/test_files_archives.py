@@ -81,7 +81,7 @@ def link(target: str, kind: bytes = tarfile.SYMTYPE) -> dict[str, object]:
     return {"type": kind, "linkname": target}
 
 
-@pytest.mark.parametrize(("seed", "kind"), enumerate(["gnu", "pax", "ustar"]))
+@pytest.mark.parametrize(("seed", "kind"), list(enumerate(["gnu", "pax", "ustar"])))
 def test_a_tree_comes_back_the_same(files, tmp_path, seed, kind):
     source, copy = tmp_path / "source", tmp_path / "copy"
     grow_tree(source, seed, name_max=24 if kind == "ustar" else 250)

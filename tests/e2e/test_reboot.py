@@ -41,8 +41,15 @@ def power_off(server: Server) -> None:
         os.kill(pid, signal.SIGKILL)
     await_exit(machines)
 
-    for cgroup in {path for jail in jails for path in jail.cgroups.values()}:
-        wait_until(lambda path=cgroup: host.remove_cgroup(path), f"{cgroup} to go")
+    def has_gone(jail: host.Jail) -> bool:
+        # The launcher's last child may have entered its cgroups only now.
+        if late := jail.leader:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(late, signal.SIGKILL)
+        return all(map(host.remove_cgroup, jail.cgroups.values()))
+
+    for jail in jails:
+        wait_until(lambda jail=jail: has_gone(jail), f"the cgroups of {jail.id} to go")
     for point in reversed(host.mounts_under(root)):
         wait_until(lambda path=point: succeeds("umount", path), f"{point} to be unmounted")
     image = root.with_name("survivor").replace(root.with_name("image"))
