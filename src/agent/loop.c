@@ -44,10 +44,12 @@ void loop_wake_by(int64_t deadline)
 
 void loop_turn(void)
 {
-    int timeout = deadline_poll_ms(wake_time);
+    bool is_timed = wake_time != NO_DEADLINE;
+    int64_t left = is_timed ? wake_time - clock_monotonic() : 0;
+    struct timespec timeout = timespec_of(MAX_OF(left, 0));
 
     wake_time = NO_DEADLINE;
-    batch_len = epoll_wait(poller, batch, COUNT_OF(batch), timeout);
+    batch_len = epoll_pwait2(poller, batch, COUNT_OF(batch), is_timed ? &timeout : NULL, NULL);
     for (int i = 0; i < batch_len; i++) {
         Watch *watch = batch[i].data.ptr;
         if (watch)

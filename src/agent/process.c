@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 
 #include "agent/cgroup.h"
+#include "agent/container.h"
 #include "agent/spawn.h"
 #include "base/clock.h"
 
@@ -13,6 +14,8 @@ enum { SIGNAL_MAX = 64, SIGNALS_REMEMBERED = 64 };
 
 /* Nothing announces an execve. Output or an exit shows it at once, and otherwise this does. */
 #define START_POLL (20 * MILLISECOND)
+/* Where a wake is cheap, the host gets to record the start while the program still loads. */
+#define START_POLL_NATIVE (MILLISECOND / 3)
 #define START_POLL_MAX SECOND
 #define KILL_POLL (5 * MILLISECOND)
 /* A process can be stuck in the kernel for good. */
@@ -247,7 +250,8 @@ static void tend_start(Process *process)
 {
     if (!spawn_finish(process->spawn, &process->outcome)) {
         int64_t waited = clock_monotonic() - process->start_time;
-        loop_wake_by(deadline_in(MIN_OF(MAX_OF(waited / 4, START_POLL), START_POLL_MAX)));
+        int64_t least = container_is_ours() ? START_POLL_NATIVE : START_POLL;
+        loop_wake_by(deadline_in(MIN_OF(MAX_OF(waited / 4, least), START_POLL_MAX)));
         return;
     }
     process->spawn = NULL;

@@ -197,14 +197,19 @@ static bool mend(Journal *journal, Error **err)
     return !journal->is_ragged;
 }
 
+bool journal_prepare(Journal *journal, Error **err)
+{
+    return (journal->fd >= 0 || create_file(journal, err)) &&
+           (!journal->is_ragged || mend(journal, err));
+}
+
 bool journal_append(Journal *journal, OutputStream stream, Bytes data, uint64_t end_offset,
                     Error **err)
 {
     AUTO_BUFFER Buffer entry = { 0 };
 
     assert(data.len > 0 && data.len <= ENTRY_DATA_MAX);
-    if ((journal->fd < 0 && !create_file(journal, err)) ||
-        (journal->is_ragged && !mend(journal, err)))
+    if (!journal_prepare(journal, err))
         return false;
     buffer_reserve(&entry, ENTRY_HEADER_SIZE + data.len);
     buffer_add_number(&entry, 1, stream);

@@ -37,6 +37,8 @@ typedef struct {
 bool journal_open(Journal *journal, int dir, const char *name, Error **err);
 void journal_free(Journal *journal);
 
+/* Makes the file now, which the first append would otherwise do. */
+bool journal_prepare(Journal *journal, Error **err);
 /* After a failure the journal is as it was. */
 bool journal_append(Journal *journal, OutputStream stream, Bytes data, uint64_t end_offset,
                     Error **err);

@@ -36,6 +36,7 @@ static bool launch(Sandbox *sandbox, Command *command, Error **err)
         return false;
     command_enlist(sandbox, command);
     relay_start(sandbox, command);
+    journal_prepare(&command->journal, NULL); /* while the guest starts the process */
     return true;
 }
 

@@ -152,7 +152,8 @@ class Client:
         except BaseException:
             connection.close()
             raise
-        return EventStream(connection, reply, self.timeout, resumed="Last-Event-ID" in extra)
+        resumed = "Last-Event-ID" in extra
+        return EventStream(connection, reply, self.timeout, resumed, reuse=self._idle.append)
 
     def items(self, path: str, **query: str | int) -> Iterator[Json]:
         """Every item of a paged collection."""

@@ -4,7 +4,7 @@ import base64
 import http.client
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -95,11 +95,13 @@ class EventStream:
         reply: http.client.HTTPResponse,
         timeout: float,
         resumed: bool,
+        reuse: Callable[[http.client.HTTPConnection], None],
     ) -> None:
         self.status = reply.status
         self.headers = reply.headers
         self.result = Result()
-        self._connection = connection
+        self._connection: http.client.HTTPConnection | None = connection
+        self._reuse = reuse
         self._reply = reply
         self._timeout = timeout
         self._previous: str | None = None
@@ -118,7 +120,8 @@ class EventStream:
 
     def close(self) -> None:
         self._reply.close()
-        self._connection.close()
+        if self._connection:
+            self._connection.close()
 
     def read(self) -> Event | None:
         """The next frame, checked and added to `result`, or None at the end of the body."""
@@ -146,6 +149,10 @@ class EventStream:
         with self:
             while self.read():
                 pass
+            # As HTTP libraries do once a body has been read to its end.
+            if self._connection and self._previous == "closed":
+                self._reuse(self._connection)
+                self._connection = None
         assert self._previous == "closed", f"the stream broke off at {self.result.events[-3:]}"
         return self.result
 
