@@ -4,6 +4,7 @@
 #include <linux/capability.h>
 #include <stdio.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 
 #include "agent/boot.h"
 #include "agent/cgroup.h"
@@ -28,6 +29,20 @@ static bool keep_from_commands(Error **err)
     return (close_range(CONTAINER_FD_LINK, ~0U, CLOSE_RANGE_CLOEXEC) == 0 &&
             prctl(PR_SET_DUMPABLE, 0) == 0 && prctl(PR_CAPBSET_DROP, CAP_SYS_ADMIN) == 0) ||
            error_errno(err, "keep the agent's rights from commands");
+}
+
+bool container_drop_own_rights(void)
+{
+    struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = { 0 };
+
+    if (!taken_over)
+        return true;
+    if (syscall(SYS_capget, &header, sets) < 0)
+        return false;
+    sets[0].effective &= ~CAP_TO_MASK(CAP_SYS_ADMIN);
+    sets[0].permitted &= ~CAP_TO_MASK(CAP_SYS_ADMIN);
+    return syscall(SYS_capset, &header, sets) == 0;
 }
 
 /* -1 for a controller that is on v2, which it enables for the children. */

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 from contract import assert_same_bytes, moment, unknown_id
-from files_support import MIB, ODD_NAMES, encoded, noise
+from files_support import MIB, ODD_NAMES, Transfer, encoded, noise
 
 OK = {"ok": True}
 
@@ -142,6 +142,37 @@ def test_a_file_that_cannot_be_replaced_is_overwritten(files):
     files.put("/etc/hosts", hosts + b"192.0.2.1 example.com\n", user="root").expect(200)
     assert files.sh("getent hosts example.com").startswith("192.0.2.1")
     files.put("/etc/hosts", hosts, user="root").expect(200)
+
+
+@pytest.mark.lacks("own_kernel")  # where so much data is quick
+def test_an_overwrite_that_has_begun_is_finished(files):
+    files.sh("echo old >a; chmod 666 a", user="root")
+    # As the agent does when the client goes.
+    script = """
+import os, signal, subprocess
+file = os.open("a", os.O_RDONLY)
+worker = int(subprocess.check_output(["pgrep", "-n", "berth-files"]))
+print("watching", flush=True)
+while os.pread(file, 1, 0) == b"o":
+    pass
+os.kill(worker, signal.SIGTERM)
+"""
+    with Transfer(files, "PUT", files.url("a"), 64 * MIB) as upload:
+        upload.await_worker()
+        watcher = files.sandbox.start(["python3", "-ISc", script], cwd=files.top)[1]
+        watcher.read_until_output(b"watching")
+        upload.send(bytes(64 * MIB))
+        upload.finish()
+    watcher.finish()
+    assert files.stat("a")["size_bytes"] == 64 * MIB
+
+
+@pytest.mark.lacks("own_kernel")
+def test_a_worker_has_no_more_capabilities_than_a_command(files):
+    for user in ("root", "user"):
+        own = files.read("/proc/self/status", user=user).decode().splitlines()
+        commands = files.sh("grep -E '^Cap(Prm|Eff)' /proc/self/status", user=user).splitlines()
+        assert [line for line in own if line.startswith(("CapPrm", "CapEff"))] == commands
 
 
 def test_a_call_has_the_rights_of_its_user_and_groups(files):

@@ -11,6 +11,7 @@
 
 #include "agent/account_files.h"
 #include "agent/cgroup.h"
+#include "agent/container.h"
 #include "agent/files/tracker.h"
 #include "agent/files/verbs.h"
 #include "agent/root.h"
@@ -70,7 +71,7 @@ static void leave_agent(const TaskPlace *place, int socket)
     }
     if (dup2(socket, WORKER_SOCKET) < 0 || dup2(STDIN_FILENO, STDOUT_FILENO) < 0 ||
         dup2(STDIN_FILENO, STDERR_FILENO) < 0 || close_range(WORKER_SOCKET + 1, ~0U, 0) < 0 ||
-        prctl(PR_SET_DUMPABLE, 0) < 0)
+        prctl(PR_SET_DUMPABLE, 0) < 0 || !container_drop_own_rights())
         _exit(EXIT_FAILURE);
     prctl(PR_SET_NAME, "berth-files");
     umask(022);

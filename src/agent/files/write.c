@@ -1,5 +1,6 @@
 #include <fcntl.h>
 #include <limits.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/xattr.h>
 
@@ -46,6 +47,26 @@ static bool receive_content(Job *job, const Target *target, int fd, uint64_t *le
     return false;
 }
 
+/* The agent ends a worker whose client has gone, and that must not leave half a change in place.
+ * The socket is closed too, so a wait for the host still ends. */
+static bool mask_termination(int how)
+{
+    sigset_t signals;
+
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGTERM);
+    return sigprocmask(how, &signals, NULL) == 0;
+}
+
+static void allow_termination(const bool *was_deferred)
+{
+    if (*was_deferred)
+        mask_termination(SIG_UNBLOCK);
+}
+#define DEFER_TERMINATION                                                                          \
+    __attribute__((cleanup(allow_termination), unused)) const bool is_deferred =                   \
+        mask_termination(SIG_BLOCK)
+
 static bool apply_mode(Job *job, const Target *target, int fd)
 {
     return !(target->flags & FILE_HAS_MODE) || fchmod(fd, target->mode) == 0 || fail(job, target);
@@ -58,6 +79,7 @@ static bool append(Job *job, const Target *target, uint64_t *len)
 
     if (fd < 0 || fstat(fd, &status) < 0)
         return fail(job, target);
+    DEFER_TERMINATION;
     if (require_regular(job, target->path, status.st_mode) && receive_content(job, target, fd, len))
         return apply_mode(job, target, fd);
     /* Half an append is taken back, unless somebody else has written too. */
@@ -76,6 +98,7 @@ static bool copy_over(Job *job, const Target *target, int from, int to, uint64_t
     if (is_stored && len && fallocate(to, FALLOC_FL_KEEP_SIZE, 0, (off_t)len) < 0 &&
         errno != EOPNOTSUPP)
         return fail(job, target);
+    DEFER_TERMINATION;
     for (uint64_t done = 0; done < len;) {
         ssize_t got = pread(from, block, FILE_RECORD_MAX, (off_t)done);
         if (got <= 0 || !write_fully(to, &(Bytes){ block, (size_t)got }))
