@@ -1,6 +1,7 @@
 /* Requests for a guest's host name. A private port takes a key of its organization or the token of
  * a session for that port. A browser swaps such a token for a cookie that names the session. */
 #include <sodium.h>
+#include <stdatomic.h>
 #include <string.h>
 
 #include "api/gate.h"
@@ -10,6 +11,9 @@
 #include "auth/credential.h"
 #include "http/relay.h"
 #include "http/upgrade.h"
+
+/* Half of the server's usual places. */
+enum { PUBLIC_REQUESTS_MAX = 2048 };
 
 typedef struct {
     char text[sizeof(Id) + (size_t)2 * crypto_auth_BYTES + 1];
@@ -155,6 +159,21 @@ static bool swap_for_cookie(ApiCall *call, const ProxyTarget *target, const Sess
     return true;
 }
 
+/* Strangers can hold these for any time, and a few sandboxes' worth would shut out the API. */
+static bool forward_public(ApiCall *call, const ProxyTarget *target, Error **err)
+{
+    static atomic_int in_flight;
+
+    bool is_served =
+        ++in_flight <= PUBLIC_REQUESTS_MAX
+            ? proxy_forward(call, target, err)
+            : error_set(err, ERR_RATE_LIMITED,
+                        "all public ports together have at most %d connections at once",
+                        PUBLIC_REQUESTS_MAX);
+    in_flight--;
+    return is_served;
+}
+
 static bool serve(ApiCall *call, Error **err)
 {
     ProxyTarget target = { .port = { .needs_open = true }, .path = http_path(call->http) };
@@ -170,7 +189,9 @@ static bool serve(ApiCall *call, Error **err)
     if (!ports_find_open(call->context, port->sandbox_id, port->port, &record, &port->org_id, err))
         return false;
     port->needs_public = record.is_public;
-    if (!record.is_public && !authenticate(call, port, &session, err))
+    if (record.is_public)
+        return forward_public(call, &target, err);
+    if (!authenticate(call, port, &session, err))
         return false;
     if (!id_is_set(session.id))
         return proxy_forward(call, &target, err);
