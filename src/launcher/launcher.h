@@ -61,6 +61,15 @@ enum { CONTROL_FD_FREEZE, CONTROL_FD_EVENTS, CONTROL_FD_MEMORY, CONTROL_FD_COUNT
 
 enum { PROC_FD_MEM, PROC_FD_PAGEMAP, PROC_FD_MAPS, PROC_FD_SMAPS, PROC_FD_COUNT };
 
+/* The sockets in the namespace behind a guest, none of which blocks. Every TCP connection that the
+ * guest makes arrives at the first, with its destination as the local address. The other two are
+ * the guest's name server. */
+enum { NETWORK_FD_TCP, NETWORK_FD_DNS_UDP, NETWORK_FD_DNS_TCP, NETWORK_FD_COUNT };
+
+/* The gateway's uid and gid, and the descriptor of the socket that it is started with. */
+enum { GATEWAY_ID = SERVICE_ID - 1, GATEWAY_CONTROL_FD = 3 };
+#define GATEWAY_COMMAND "--be-gateway"
+
 typedef struct {
     int64_t memory_current;
     int64_t memory_max;
@@ -114,6 +123,12 @@ bool launcher_open_memory(Launcher *launcher, Id jail, FdList *out, Error **err)
 /* The one directory that the VMM can write, so nothing in it can be trusted; or -1, with
  * ERR_NOT_READY while the jail is being built. */
 int launcher_open_scratch(Launcher *launcher, Id jail, Error **err);
+/* New sockets, in the order of NETWORK_FD_*, for a jail whose guest has answered. Earlier ones must
+ * have been closed. While none are open, the guest is refused at once. */
+bool launcher_open_network(Launcher *launcher, Id jail, FdList *out, Error **err);
+/* Runs this program again with GATEWAY_COMMAND, as root, on the host's network, with `control` and
+ * no environment. That process gives up its rights itself. A pidfd, or -1. */
+int launcher_start_gateway(Launcher *launcher, int control, Error **err);
 /* Sets the CPU time that the jail may use, as for a machine with that many vCPUs. */
 bool launcher_limit_cpu(Launcher *launcher, Id jail, uint32_t vcpus, Error **err);
 bool launcher_usage(Launcher *launcher, Id jail, JailUsage *out, Error **err);

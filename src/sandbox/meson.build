@@ -1,4 +1,4 @@
-sandbox_needs = [base_dep, store_dep, auth_dep, runtime_dep, dependency('libcrypto')]
+sandbox_needs = [base_dep, store_dep, auth_dep, gateway_dep, runtime_dep, dependency('libcrypto')]
 
 sandbox_dep = declare_dependency(
   dependencies: sandbox_needs,
