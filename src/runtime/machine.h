@@ -41,6 +41,7 @@ struct Machine {
     int log;       /* the VMM's own messages; -1 once adopted */
     void *control; /* the ops' own */
     GuestLink *link;
+    FdList network; /* its sockets, from machine_open_network until they are taken */
     bool frozen;
     int64_t wanted_room; /* on the volume, beyond the least, before a held guest can go on */
     bool has_disk_rate;  /* whether the VMM is known to keep to `disk_rate` */
@@ -75,6 +76,14 @@ bool machine_call_until(Machine *machine, LinkMessage request, int64_t deadline,
 /* Fresh entropy, and a new identity unless `hostname` is "". NULL makes up a name. */
 bool machine_renew(Machine *machine, const char *hostname, Error **err);
 bool machine_renew_until(Machine *machine, const char *hostname, int64_t deadline, Error **err);
+/* Opens the sockets behind a guest that has answered, so that a create need not wait for them. */
+bool machine_open_network(Machine *machine, Error **err);
+/* Those sockets, or an empty list. They are for gateway_attach, with `machine->id` as the jail. */
+FdList machine_take_network(Machine *machine);
+/* Has the guest's programs trust these PEM certificates, in place of those of an earlier call. It
+ * is needed on every new machine, thawed and with its final disk. The same ones again cost little.
+ * An agent from before there was a network gives ERR_PRECONDITION. */
+bool machine_trust(Machine *machine, Bytes pem, Error **err);
 /* Swaps the disk of a guest in which no user code has run, for a clone of the disk `source` or,
  * with no id, for a blank one of `disk_mib`. */
 bool machine_replace_disk(Machine *machine, Id source, int64_t disk_mib, Error **err);
