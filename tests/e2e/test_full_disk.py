@@ -52,7 +52,9 @@ class Disk:
             return free_bytes(self.root) < 48 * MIB
 
         wait_until(take_from_both, "the disk to fill")
-        take_space(self.root)
+        # Open, so that its space is not free while the last of the rest is being taken.
+        with self.spare.open("rb"):
+            take_space(self.root)
         wait_until(lambda: not self.spare.exists(), "the server to notice")
 
     def make_room(self) -> None:
