@@ -7,28 +7,8 @@ suite=$1
 root=$2
 keyring=/usr/share/keyrings/debian-archive-keyring.gpg
 
-targets() {
-    # shellcheck disable=SC2016 # apt expands this
-    apt-get indextargets --format '$(REPO_URI)' "$@" | sed -E 's,/+$,,'
-}
-
-# The host's mirror for the archive with this label. Before the host's first `apt-get update`, only
-# a suite's suffix tells which source that is.
-host_mirror() {
-    # shellcheck source=/dev/null
-    host=$(. /etc/os-release && echo "$ID:${VERSION_CODENAME:-}")
-    {
-        targets 'Origin: Debian' "Label: $1"
-        case $host in
-        debian:?*) targets --no-release-info 'Component: main' "Release: ${host#*:}-$2" ;;
-        esac
-    } | while read -r uri; do
-        case $uri in
-        mirror+file:*) cut -f 1 "${uri#mirror+file:}" ;;
-        *) echo "$uri" ;;
-        esac
-    done | sed -n -E 's,/+$,,; /^https?:/p' | head -n 1
-}
+# shellcheck source=guest/mirrors.sh
+. "$(dirname "$0")/mirrors.sh"
 
 # Prints a source line for SUITE from the first of the mirrors that has it.
 optional_suite() {

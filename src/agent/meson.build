@@ -33,6 +33,7 @@ agent_program = executable(
   'streams.c',
   'task.c',
   'transport.c',
+  'trust.c',
   include_directories: src_include,
   c_args: ['-ffunction-sections', '-fdata-sections', '-fno-sanitize=all'],
   link_args: ['-static', '-s', '-Wl,--gc-sections', '-fno-sanitize=all'],

@@ -9,8 +9,6 @@
 
 #include "base/file.h"
 
-#define DEVICE "eth0"
-
 static struct sockaddr address_of(const char *text)
 {
     struct sockaddr_in internet = { .sin_family = AF_INET };
@@ -34,8 +32,8 @@ static bool bring_up(int control, const char *device, Error **err)
 
 bool network_start(Error **err)
 {
-    struct ifreq address = { .ifr_name = DEVICE, .ifr_addr = address_of(NETWORK_ADDRESS) };
-    struct ifreq mask = { .ifr_name = DEVICE, .ifr_netmask = address_of(NETWORK_MASK) };
+    struct ifreq address = { .ifr_name = NETWORK_DEVICE, .ifr_addr = address_of(NETWORK_ADDRESS) };
+    struct ifreq mask = { .ifr_name = NETWORK_DEVICE, .ifr_netmask = address_of(NETWORK_MASK) };
     struct rtentry route = { .rt_dst = address_of("0.0.0.0"),
                              .rt_genmask = address_of("0.0.0.0"),
                              .rt_gateway = address_of(NETWORK_GATEWAY),
@@ -45,10 +43,10 @@ bool network_start(Error **err)
     if (control < 0)
         return error_errno(err, "open a socket");
     if (ioctl(control, SIOCSIFADDR, &address) < 0 || ioctl(control, SIOCSIFNETMASK, &mask) < 0)
-        return error_errno(err, "give " DEVICE " its address");
+        return error_errno(err, "give " NETWORK_DEVICE " its address");
     /* IPv6 would solicit routers for ever, and so wake an idle guest. */
-    if (!file_put(AT_FDCWD, "/proc/sys/net/ipv6/conf/" DEVICE "/disable_ipv6", "1", err) ||
-        !bring_up(control, "lo", err) || !bring_up(control, DEVICE, err))
+    if (!file_put(AT_FDCWD, "/proc/sys/net/ipv6/conf/" NETWORK_DEVICE "/disable_ipv6", "1", err) ||
+        !bring_up(control, "lo", err) || !bring_up(control, NETWORK_DEVICE, err))
         return false;
     return ioctl(control, SIOCADDRT, &route) == 0 || error_errno(err, "add the default route");
 }

@@ -13,6 +13,7 @@
 #include "agent/process.h"
 #include "agent/root.h"
 #include "agent/transport.h"
+#include "agent/trust.h"
 #include "base/clock.h"
 
 static void answer_with(uint64_t request, int failure, const char *text)
@@ -67,6 +68,14 @@ static void on_renew(const LinkMessage *message)
 
     if (identity_reseed(message->data, &err) && message->text.len)
         identity_renew(message->text, &err);
+    answer_error(message->request, err);
+}
+
+static void on_trust(const LinkMessage *message)
+{
+    AUTO_ERROR Error *err = NULL;
+
+    trust_install(message->data, &err);
     answer_error(message->request, err);
 }
 
@@ -195,6 +204,7 @@ static void receive(const LinkMessage *message)
         [LINK_CLOSE] = channels_receive,
         [LINK_SWEEP] = channels_receive,
         [LINK_TERMINAL] = on_terminal,
+        [LINK_TRUST] = on_trust,
     };
 
     if (message->type < COUNT_OF(handlers) && handlers[message->type])

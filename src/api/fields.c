@@ -136,6 +136,16 @@ bool field_array(const Fields *in, const char *key, FieldNeed need, size_t min, 
     return true;
 }
 
+bool field_item(const Fields *in, const char *key, size_t index, Fields *out, Error **err)
+{
+    AUTO_FREE char *array = path_of(in, key);
+
+    out->object = json_array_get(field_get(in, key), index);
+    snprintf(out->path, sizeof out->path, "%.100s[%zu]", array, index);
+    return json_is_object(out->object) ||
+           field_fail(in, key, err, ERR_MALFORMED, "must hold only objects");
+}
+
 static int index_of(const char *const names[], const char *name)
 {
     for (int i = 0; names[i]; i++) {

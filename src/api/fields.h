@@ -29,6 +29,8 @@ bool field_object(const Fields *in, const char *key, FieldNeed need, Fields *out
 /* `min` and `max` count items. */
 bool field_array(const Fields *in, const char *key, FieldNeed need, size_t min, size_t max,
                  json_t **out, Error **err);
+/* An item of an array that field_array has passed, which must be an object. */
+bool field_item(const Fields *in, const char *key, size_t index, Fields *out, Error **err);
 /* The index in `names`, which ends with NULL. */
 bool field_enum(const Fields *in, const char *key, FieldNeed need, const char *const names[],
                 int *out, Error **err);

@@ -7,6 +7,7 @@ api_dep = declare_dependency(
   link_with: static_library(
     'api',
     'access.c',
+    'admin/egress_routes.c',
     'admin/routes.c',
     'api.c',
     'base64.c',

@@ -177,7 +177,8 @@ const Check checks[CHECK_COUNT] = {
                            "Give Berth CAP_SYS_ADMIN (in a container: --privileged), and keep the "
                            "user.max_*_namespaces sysctls above 0." },
     [CHECK_TAP] = { "tap", NEEDS(NAMESPACES), check_tap,
-                    "Run `modprobe tun`. In a container, pass /dev/net/tun in and give it "
+                    "Run `modprobe -a tun nft_tproxy nft_reject_ipv4`. In a container, pass "
+                    "/dev/net/tun in and give it "
                     "CAP_NET_ADMIN." },
     [CHECK_CGROUP] = { "cgroup", NEEDS(ROOT), check_cgroup,
                        "Mount /sys/fs/cgroup writable, with the memory, cpu and pids controllers. "
@@ -208,7 +209,7 @@ const Check checks[CHECK_COUNT] = {
     [CHECK_CONTAINER] = { "container", NEEDS_JAIL, check_container,
                           "Act on the words above; a container needs user namespaces, loop "
                           "devices, "
-                          "EROFS and overlayfs. Or leave out --enable-runtime container." },
+                          "veth, EROFS and overlayfs. Or leave out --enable-runtime container." },
 };
 
 bool check_applies(const Examination *examination, CheckId id)

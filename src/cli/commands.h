@@ -45,6 +45,10 @@ int command_snapshots(const Settings *settings, Error **err);
 int command_rollback(const Settings *settings, Error **err);
 int command_fork(const Settings *settings, Error **err);
 int command_rm(const Settings *settings, Error **err);
+int command_policy(const Settings *settings, Error **err);
+int command_secret_set(const Settings *settings, Error **err);
+int command_secret_ls(const Settings *settings, Error **err);
+int command_secret_rm(const Settings *settings, Error **err);
 int command_completion(const Settings *settings, Error **err);
 
 static inline int exit_status(bool succeeded)

@@ -1,6 +1,7 @@
 #include <string.h>
 
 #include "cli/commands.h"
+#include "cli/egress/registries.h"
 #include "cli/privilege.h"
 #include "cli/runtime_install.h"
 #include "cli/terminal.h"
@@ -28,6 +29,7 @@ int command_init(const Settings *settings, Error **err)
         done = prepare(settings, DEFAULT_TEMPLATE, err);
     for (size_t i = 0; done && i < names->count; i++)
         done = prepare(settings, names->items[i], err);
+    done = done && registries_derive(settings->cache_dir, settings->mirror, err);
     if (done)
         firecracker_provide(settings);
     return exit_status(done);

@@ -6,6 +6,7 @@
 #include "cli/commands.h"
 #include "cli/suggest.h"
 #include "cli/terminal.h"
+#include "gateway/gateway.h"
 
 /* Otherwise the first file that is opened would receive the output. Writes to these still fail. */
 static void occupy_standard_descriptors(void)
@@ -38,8 +39,10 @@ static const Command *find_command(const char *group, const char *name, Error **
             return command;
         suggestion_offer(&suggestion, candidate);
     }
-    if (!group && name)
+    if (!group && name) {
         suggestion_offer(&suggestion, "runtime");
+        suggestion_offer(&suggestion, "secret");
+    }
     AUTO_FREE char *hint = suggestion_text(&suggestion, "");
     if (!name)
         error_fill(err, ERR_INVALID, "expected a command\nSee `%s`.", help);
@@ -97,6 +100,8 @@ static int dispatch(int argc, char **argv, Error **err)
 {
     char **words = argv + (argc > 0);
 
+    if (text_equal(*words, GATEWAY_COMMAND))
+        gateway_main();
     if (text_equal(*words, "--version"))
         return exit_status(print_text("berth " BERTH_VERSION "\n", err));
 

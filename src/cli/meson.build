@@ -12,6 +12,12 @@ cli_needs = [
   dependency('libcurl', version: '>=7.85.0'),
 ]
 
+registry_scripts = custom_target(
+  input: files(guest / 'mirrors.sh', guest / 'registries.sh'),
+  output: 'registry_scripts.c',
+  command: [embed, 'registry_scripts', guest, '@OUTPUT@', '@INPUT@'],
+)
+
 cli_dep = declare_dependency(
   dependencies: cli_needs,
   link_with: static_library(
@@ -37,6 +43,13 @@ cli_dep = declare_dependency(
     'default_runtime.c',
     'destroy.c',
     'doctor.c',
+    'egress/configuration.c',
+    'egress/events.c',
+    'egress/policy.c',
+    'egress/registries.c',
+    'egress/registry_profiles.c',
+    'egress/secret.c',
+    'egress/values.c',
     'endpoint.c',
     'env.c',
     'events.c',
@@ -46,6 +59,7 @@ cli_dep = declare_dependency(
     'init.c',
     'interrupt.c',
     'invoker.c',
+    'json_input.c',
     'local_ca.c',
     'lock.c',
     'notice.c',
@@ -86,6 +100,7 @@ cli_dep = declare_dependency(
     'transfer.c',
     'tunnel.c',
     'uplink.c',
+    registry_scripts,
     dependencies: cli_needs,
   ),
 )

@@ -5,6 +5,8 @@
 #include "cli/commands.h"
 #include "cli/connection.h"
 #include "cli/copy/run_files.h"
+#include "cli/egress/events.h"
+#include "cli/egress/policy.h"
 #include "cli/interrupt.h"
 #include "cli/notice.h"
 #include "cli/on_demand.h"
@@ -80,6 +82,8 @@ static int work_in(const Creation *sandbox, const Settings *settings, json_t *co
         process_run(sandbox->client, sandbox->id, command, mode_of(settings), &exited, &failure);
     if (failure)
         note_failure(status, &failure);
+    if (exited && status && !interrupt_signal())
+        network_events_explain(sandbox->client, sandbox->id);
     if (exited && !interrupt_signal() &&
         !run_files_fetch(sandbox->client, settings, sandbox->id, &failure))
         return note_failure(status, &failure);
@@ -127,7 +131,8 @@ int command_run(const Settings *settings, Error **err)
 {
     const TextList *words = &settings->operands;
     AUTO_JSON json_t *command = request_for_command(settings, words->items, words->count, err);
-    AUTO_CREATION Creation sandbox = { .request = command ? sandbox_request(settings, err) : NULL };
+    AUTO_CREATION Creation sandbox = { .request = command ? sandbox_request(settings, err) : NULL,
+                                       .egress_profiles = profiles_from_flags(settings) };
     int status = EXIT_OWN_FAILURE;
     Connection connection;
 

@@ -77,6 +77,8 @@ bool server_prepare(Server *server, Error **err)
            exposure_open(&server->exposure, settings, state, &server->host, server->listeners,
                          server->listener_count, err) &&
            template_prepare(&source, "seed", err) &&
+           egress_setup_open(&server->egress, settings, state, &server->host, server->listeners,
+                             server->listener_count, err) &&
            host_open(&server->host, state, settings->cache_dir, err) &&
            credentials_provide(state, &server->credentials, err) &&
            announcement_write(state, server->listeners, server->listener_count, &server->exposure,

@@ -6,6 +6,7 @@
 #include <sys/signalfd.h>
 #include <sys/stat.h>
 
+#include "api/admin/routes.h"
 #include "api/space/space.h"
 #include "base/file.h"
 #include "base/log.h"
@@ -129,6 +130,7 @@ static bool serve_api(Server *server, const ServiceConfig *config, Error **err)
     http_set_public_url(server->exposure.public_url);
     api_add_core_routes(server->api);
     space_add_routes(server->api, server->service);
+    admin_add_egress_routes(server->api, server->service);
     server->http = api_serve(server->api, server->listeners, server->listener_count, err);
     if (server->http)
         server->on_ready(server);
@@ -175,8 +177,10 @@ static bool start_up(Server *server, Error **err)
 {
     static ServiceConfig config;
 
+    server->egress.config.gateway.launcher = server->host.launcher;
     config = (ServiceConfig){
         .settings = server->settings->service,
+        .egress = &server->egress.config,
         .data_dir = server->host.data_dir,
         .jails_dir = server->host.jails_dir,
     };

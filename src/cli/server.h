@@ -5,6 +5,7 @@
 #include "api/api.h"
 #include "cli/credentials.h"
 #include "cli/default_runtime.h"
+#include "cli/egress/configuration.h"
 #include "cli/exposure.h"
 
 typedef struct Server Server;
@@ -18,6 +19,7 @@ struct Server {
     HttpListener listeners[LISTENERS_MAX];
     size_t listener_count;
     Exposure exposure;
+    EgressSetup egress;
     bool on_demand; /* started by `berth run` */
     void (*on_ready)(Server *server);
     char **inherited_jails;

@@ -100,6 +100,8 @@ static bool store_text(const Setting *setting, const char *text, char **out, Err
     if (setting->type == SETTING_PATH && *text == '~')
         return error_set(err, ERR_INVALID, "\"%s\" starts with ~, which only a shell expands",
                          text);
+    if (setting->check && !setting->check(text, err))
+        return false;
     free(*out);
     *out = xstrdup(text);
     return true;
@@ -218,6 +220,26 @@ static bool store_assignment(const char *text, TextList *out, Error **err)
     return true;
 }
 
+static bool store_item(const Setting *setting, const char *text, TextList *out, Error **err)
+{
+    if (setting->check && !setting->check(text, err))
+        return false;
+    text_list_add(out, text);
+    return true;
+}
+
+static bool store_words(const Setting *setting, const char *text, TextList *out, Error **err)
+{
+    AUTO_FREE char *copy = xstrdup(text);
+    size_t before = out->count;
+
+    for (char *rest = copy, *word; (word = strsep(&rest, SEPARATORS));) {
+        if (*word && !store_item(setting, word, out, err))
+            return false;
+    }
+    return out->count > before || error_set(err, ERR_INVALID, "the value is empty");
+}
+
 bool setting_store(const Setting *setting, const char *text, Settings *settings, Error **err)
 {
     void *slot = slot_of(setting, settings);
@@ -245,8 +267,10 @@ bool setting_store(const Setting *setting, const char *text, Settings *settings,
     case SETTING_ASSIGNMENTS:
         return store_assignment(text, slot, err);
     case SETTING_PATHS:
-        text_list_add(slot, text);
-        return true;
+    case SETTING_TEXTS:
+        return store_item(setting, text, slot, err);
+    case SETTING_WORDS:
+        return store_words(setting, text, slot, err);
     }
     abort();
 }
@@ -254,7 +278,8 @@ bool setting_store(const Setting *setting, const char *text, Settings *settings,
 bool setting_is_list(const Setting *setting)
 {
     return setting->type == SETTING_ADDRESSES || setting->type == SETTING_ASSIGNMENTS ||
-           setting->type == SETTING_RUNTIMES || setting->type == SETTING_PATHS;
+           setting->type == SETTING_RUNTIMES || setting->type == SETTING_PATHS ||
+           setting->type == SETTING_TEXTS || setting->type == SETTING_WORDS;
 }
 
 void setting_clear(const Setting *setting, Settings *settings)

@@ -30,6 +30,10 @@ typedef enum {
     COMMAND_FORK = 1 << 22,
     COMMAND_RM = 1 << 23,
     COMMAND_COMPLETION = 1 << 24,
+    COMMAND_POLICY = 1 << 25,
+    COMMAND_SECRET_SET = 1 << 26,
+    COMMAND_SECRET_LS = 1 << 27,
+    COMMAND_SECRET_RM = 1 << 28,
 } CommandBit;
 
 enum { LISTENERS_MAX = 16 };
@@ -60,6 +64,17 @@ typedef struct {
     int64_t log_level;
     DiskRate disk_rate;
     ServiceSettings service;
+    struct {
+        char *by_default;
+        TextList permits;
+        char *profiles;
+        char *ceiling;
+        char *authorities;
+        TextList resolvers;
+        GatewayLimits limits;
+        AwsConfig aws; /* but for its prefixes */
+        TextList aws_prefixes;
+    } egress;
 
     bool help;
     bool wait;
@@ -72,6 +87,9 @@ typedef struct {
     bool disk_only;
     bool of_snapshots;
     bool completes_line;
+    bool containment;
+    bool of_network;
+    char *secret_arn;
     int64_t count;
     TextList filters;
     int64_t wait_timeout;
@@ -81,6 +99,10 @@ typedef struct {
         char *runtime;
         char *name;
         TextList labels;
+        TextList allow;
+        TextList inject;
+        TextList egress_profiles;
+        char *network_policy;
         char *idle_action;
         int64_t vcpu; /* 0, here and below, leaves it to the server */
         int64_t memory_mib;
@@ -122,7 +144,11 @@ typedef enum {
     SETTING_ADDRESSES,   /* TextList */
     SETTING_ASSIGNMENTS, /* TextList of KEY=VALUE */
     SETTING_PATHS,       /* TextList, as typed */
+    SETTING_TEXTS,       /* TextList, as typed */
+    SETTING_WORDS,       /* TextList, split at commas and blanks */
 } SettingType;
+
+typedef bool SettingCheck(const char *text, Error **err);
 
 typedef struct {
     const char *name; /* NULL ends the table */
@@ -134,8 +160,9 @@ typedef struct {
     const char *preset;
     int64_t min;
     int64_t max;
-    bool flag_only; /* an option of one call, which no variable or file should supply */
-    char letter;    /* of its short flag, if it has one */
+    bool flag_only;      /* an option of one call, which no variable or file should supply */
+    char letter;         /* of its short flag, if it has one */
+    SettingCheck *check; /* of a text or of each in a list; or NULL */
 } Setting;
 
 /* setting_table.c */

@@ -31,7 +31,7 @@ bool state_owns_name(const char *name)
     static const char *const names[] = {
         STATE_MARKER, STATE_SERVER,  STATE_CREDENTIALS, STATE_LOG, STATE_TEMPLATES,
         STATE_DATA,   LOCK_FILE,     JAILS_DIR,         "disks",   "disks.img",
-        VMMS_DIR,     STATE_RUNTIME, STATE_NOTICE,      STATE_TLS,
+        VMMS_DIR,     STATE_RUNTIME, STATE_NOTICE,      STATE_TLS, STATE_SEAL_KEY,
     };
 
     for (size_t i = 0; i < COUNT_OF(names); i++) {

@@ -12,6 +12,7 @@
 #define STATE_NOTICE "emulation-noted"
 #define STATE_TEMPLATES "templates"
 #define STATE_TLS "tls"
+#define STATE_SEAL_KEY "seal-key.json"
 #define STATE_DATA "data"
 /* Starts the name of a state directory that `berth doctor` makes for itself. */
 #define SCRATCH_PREFIX ".berth-doctor-"

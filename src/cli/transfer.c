@@ -112,6 +112,7 @@ static void set_headers(Body *body)
     add_header(body, "Content-Type: ", transfer->source ? "application/x-tar" : NULL);
     add_header(body, "Idempotency-Key: ", transfer->idempotency_key);
     add_header(body, "Last-Event-ID: ", transfer->last_event_id);
+    add_header(body, "X-Space-Egress-Profiles: ", transfer->egress_profiles);
     add_header(body, "Prefer: wait=", wait);
     add_header(body, "Expect:", "");
     curl_easy_setopt(body->handle.curl, CURLOPT_HTTPHEADER, body->headers);

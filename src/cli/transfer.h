@@ -23,6 +23,7 @@ typedef struct {
     const json_t *body;
     const char *idempotency_key;
     const char *last_event_id;
+    const char *egress_profiles;
     int prefer_wait;    /* seconds, or 0 */
     int64_t patience;   /* how long the server may be silent */
     StreamSink *sink;   /* asks for an event stream; any other reply is collected as usual */

@@ -6,7 +6,13 @@
 
 #include "base/memory.h"
 
-enum { MAPPED_BITS = 96, MAPPED_BYTES = 12, ALL_BITS = 128, LABEL_MAX = 63 };
+enum {
+    MAPPED_BITS = 96,
+    MAPPED_BYTES = 12,
+    ALL_BITS = 128,
+    LABEL_MAX = 63,
+    LOOPBACK_STAND_IN = 240
+};
 
 #define FOUR(a, b, c, d, bits)                                                                     \
     {                                                                                              \
@@ -127,6 +133,23 @@ const char *address_reservation(Address address)
             return reserved[i].kind;
     }
     return address_is_four(address) || range_has(global_six, address) ? NULL : "reserved";
+}
+
+static Address replace_first_byte(Address address, uint8_t old, uint8_t new)
+{
+    if (address_is_four(address) && address.bytes[MAPPED_BYTES] == old)
+        address.bytes[MAPPED_BYTES] = new;
+    return address;
+}
+
+Address address_for_guest(Address address)
+{
+    return replace_first_byte(address, IN_LOOPBACKNET, LOOPBACK_STAND_IN);
+}
+
+Address address_from_guest(Address address)
+{
+    return replace_first_byte(address, LOOPBACK_STAND_IN, IN_LOOPBACKNET);
 }
 
 /* As inet_aton would take it: "127.1" and "0x7f000001" are addresses. */

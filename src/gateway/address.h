@@ -34,6 +34,11 @@ bool range_has(Range range, Address address);
 /* Why no sandbox may reach it without a permit, such as "private"; NULL for a public address. */
 const char *address_reservation(Address address);
 
+/* A guest would keep what it sends to 127.0.0.0/8 to itself, so 240.0.0.0/8, which is reserved too,
+ * stands in for the host's loopback. Other addresses stay as they are. */
+Address address_for_guest(Address address);
+Address address_from_guest(Address address);
+
 /* Lower-cases a name and drops its final dot. False unless it is labels of 1 to 63 letters, digits,
  * hyphens or underscores, of which the last cannot be read as a number. */
 bool host_name_read(Bytes text, char out[HOST_NAME_SIZE]);

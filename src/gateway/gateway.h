@@ -27,16 +27,9 @@ typedef struct {
     int64_t mibps;
 } GatewayLimits;
 
-/* `events` is an array of {"sandbox_id", "time", "last_time", "count", "verdict", "protocol",
- * "host", "address", "port", "rule", "source", "reason", "hint"}, in which equal ones are counted
- * together: verdict   "allowed", "denied", or "failed" for what was allowed and could not be done
- *   protocol  "dns", "tcp", "tls", "http", or "https" where TLS was intercepted
- *   host      the name, or else the address; null in the event that counts those past the limit
- *   rule      what decided, such as "allow example.com:443" or "default deny"
- *   reason    one word for programs, null if it was allowed
- *   hint      a sentence for people, which names the rule to add; or null
- * Times are wall-clock nanoseconds. It is called on one thread at a time, and must not call back.
- */
+/* `events` is an array of the network events that docs/egress.md describes, each with its
+ * "sandbox_id", and with times in wall-clock nanoseconds. It is called on one thread at a time, and
+ * must not call back. */
 typedef void GatewayEventSink(const json_t *events, void *context);
 
 /* All is copied. */
@@ -66,17 +59,16 @@ bool gateway_authority_new(Buffer *out, Error **err);
 bool gateway_authority_certificate(Bytes authority, Buffer *out, Error **err);
 
 Gateway *gateway_open(const GatewayConfig *config, Error **err);
-/* Hands over the last events and ends the process. Later calls do nothing. */
+/* Hands over the last events and ends the process for good. */
 void gateway_close(Gateway *gateway);
 
 /* Serves the sandbox on that machine, in place of any earlier one. `sockets` are from
- * launcher_open_network, and are taken; with none, it opens them. Until this call, what the guest
- * sends waits in them. */
-bool gateway_attach(Gateway *gateway, Id sandbox, Id machine, FdList *sockets, json_t *policy,
-                    Error **err);
-/* On return the policy holds, and the connections that it forbids are closed. A sandbox that is not
- * attached is fine, as it is below. */
-bool gateway_update(Gateway *gateway, Id sandbox, json_t *policy, Error **err);
+ * launcher_open_network, and are taken; with none, it opens them. It does not wait for the process:
+ * what the guest sends meanwhile waits in them. */
+void gateway_attach(Gateway *gateway, Id sandbox, Id machine, FdList *sockets, json_t *policy);
+/* On return the policy holds, and the connections that it forbids are closed, if need be by ending
+ * the process. A sandbox that is not attached is fine, as it is below. */
+void gateway_update(Gateway *gateway, Id sandbox, json_t *policy);
 /* Resets the sandbox's connections and closes its sockets. */
 void gateway_detach(Gateway *gateway, Id sandbox);
 /* Since it was attached, or the gateway replaced. */

@@ -189,6 +189,8 @@ Decision egress_decide(const EgressPolicy *policy, const Permits *permits, const
         if (range_has(permits->ranges[i], target->address))
             reservation = NULL;
     }
+    if (target->is_server)
+        reservation = BLOCK_OF_SERVER;
     if (reservation)
         return (Decision){ false, GROUND_BLOCKED, .source = reservation };
     return ask_layers(policy, target, decide_target);

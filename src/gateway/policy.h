@@ -12,6 +12,7 @@ typedef struct {
     const char *name; /* canonical; NULL if the guest gave none */
     bool name_agrees; /* the gateway itself found the address under that name */
     bool is_host;     /* the address is one of the host's own */
+    bool is_server;   /* and the port is one of the server's, which no permit opens */
 } Target;
 
 typedef enum {
@@ -19,7 +20,10 @@ typedef enum {
     GROUND_DEFAULT,
     GROUND_BLOCKED,  /* built in: a reserved range, or the host */
     GROUND_MISMATCH, /* the name is allowed, but the address is not that name's */
+    GROUND_UNNAMED,  /* a name of the address is allowed, but the connection does not say it */
 } Ground;
+
+#define BLOCK_OF_SERVER "server"
 
 /* It borrows from the policy. */
 typedef struct {

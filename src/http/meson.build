@@ -27,6 +27,7 @@ http_dep = declare_dependency(
   dependencies: [base_dep, openssl],
   link_with: static_library(
     'http',
+    'certificate.c',
     'listener.c',
     'parser.c',
     'public_url.c',
@@ -37,8 +38,8 @@ http_dep = declare_dependency(
     'server.c',
     'socket.c',
     'sse.c',
-    'upgrade.c',
     'tls.c',
+    'upgrade.c',
     'url.c',
     'websocket.c',
     'websocket_server.c',

@@ -18,6 +18,7 @@
 #include <sys/sysmacros.h>
 
 #include "base/file.h"
+#include "launcher/dead_end.h"
 #include "launcher/jail_steps.h"
 
 /* Room for the saved state of 32 vCPUs. */
@@ -45,10 +46,10 @@ void jail_plan_free(JailPlan *plan)
         free(plan->argv[--plan->arg_count]);
 }
 
-/* The tap stays down and has no address: what the guest sends is dropped. */
 static int open_tap(uid_t owner, Error **err)
 {
-    struct ifreq request = { .ifr_name = JAIL_TAP, .ifr_flags = IFF_TAP | IFF_NO_PI };
+    struct ifreq request = { .ifr_name = JAIL_TAP,
+                             .ifr_flags = IFF_TAP | IFF_NO_PI | IFF_VNET_HDR };
     AUTO_CLOSE int tap = file_open(AT_FDCWD, "/dev/net/tun", O_RDWR, err);
 
     /* Persistent, it goes with its namespace in the background, and not while the VMM exits. */
@@ -60,14 +61,19 @@ static int open_tap(uid_t owner, Error **err)
     return fd_take(&tap);
 }
 
+/* Gives the tap, or -1. */
+static int enter_network(uid_t owner, Error **err)
+{
+    AUTO_CLOSE int tap = dead_end_enter_new(err) ? open_tap(owner, err) : -1;
+    return tap >= 0 && dead_end_furnish(JAIL_TAP, err) ? fd_take(&tap) : -1;
+}
+
 bool jail_try_tap(Error **err)
 {
     AUTO_CLOSE int home = file_open(AT_FDCWD, "/proc/thread-self/ns/net", O_RDONLY, err);
     if (home < 0)
         return false;
-    if (unshare(CLONE_NEWNET) < 0)
-        return error_errno(err, "make a network namespace");
-    AUTO_CLOSE int tap = open_tap(SERVICE_ID, err);
+    AUTO_CLOSE int tap = enter_network(SERVICE_ID, err);
     if (setns(home, CLONE_NEWNET) < 0)
         return error_errno(err, "return from the network namespace");
     return tap >= 0;
@@ -158,10 +164,7 @@ static bool build_root(const JailPlan *plan, uid_t uid, Error **err)
     if ((plan->has_kvm && !add_device("/dev/kvm", uid, err)) ||
         (plan->opens_by_path && !add_tun_and_scratch(uid, err)))
         return false;
-    return jail_pivot(err) &&
-           (mount(NULL, "/", NULL, MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID | MS_NOEXEC,
-                  NULL) == 0 ||
-            error_errno(err, "make the jail's root read-only"));
+    return jail_pivot(err) && jail_seal_root(err);
 }
 
 /* Live processes have different pids, so no two jails share a uid, whichever server made them. */
@@ -221,7 +224,7 @@ static bool enter(const void *argument, Error **err)
 
     if (!cgroup_enter_legacy(plan->cgroup, err) || !pick_uid(&uid, err) || !jail_detach(err))
         return false;
-    if (unshare(CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP) < 0 ||
+    if (unshare(CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP) < 0 ||
         sethostname("jail", strlen("jail")) < 0 ||
         prctl(PR_SET_THP_DISABLE, plan->small_pages, 0, 0, 0) < 0)
         return error_errno(err, "make the jail's namespaces");
@@ -229,7 +232,7 @@ static bool enter(const void *argument, Error **err)
         pin_rlimits();
 
     int null = file_open(AT_FDCWD, "/dev/null", O_RDONLY, err);
-    int tap = null < 0 ? -1 : open_tap(uid, err);
+    int tap = null < 0 ? -1 : enter_network(uid, err);
     if (tap < 0 || !build_root(plan, uid, err) || !arrange_fds(plan, null, tap, err) ||
         !drop_privileges(uid, err) || !jail_install_filter(plan->filter, 0, err))
         return false;

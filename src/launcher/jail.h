@@ -50,5 +50,5 @@ static inline int64_t vm_cpu_percent(uint32_t vcpus)
 /* A pidfd, or -1. The new process builds the jail itself, so that many start side by side. */
 int jail_start(const JailPlan *plan, Error **err);
 
-/* Makes a tap in a network namespace of its own, for `berth doctor`. */
+/* Makes a tap and the network behind it, for `berth doctor`. */
 bool jail_try_tap(Error **err);

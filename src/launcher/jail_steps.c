@@ -86,6 +86,13 @@ bool jail_pivot(Error **err)
            error_errno(err, "enter the jail's root");
 }
 
+bool jail_seal_root(Error **err)
+{
+    const unsigned long flags = MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID | MS_NOEXEC;
+    return mount(NULL, "/", NULL, flags, NULL) == 0 ||
+           error_errno(err, "make the jail's root read-only");
+}
+
 bool jail_arrange_fds(int *wanted, int count, Error **err)
 {
     for (int i = 0; i < count; i++)

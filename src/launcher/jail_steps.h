@@ -14,6 +14,8 @@ bool jail_detach(Error **err);
 bool jail_make_stage(Error **err);
 /* Makes the working directory the root, and drops every mount outside it. */
 bool jail_pivot(Error **err);
+/* Makes it read-only. */
+bool jail_seal_root(Error **err);
 /* Numbers these from 0 and closes all others. It overwrites the array. */
 bool jail_arrange_fds(int *wanted, int count, Error **err);
 /* `flags` are those of seccomp(2). */

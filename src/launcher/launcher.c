@@ -188,6 +188,30 @@ int launcher_open_scratch(Launcher *launcher, Id jail, Error **err)
     return dir;
 }
 
+bool launcher_open_network(Launcher *launcher, Id jail, FdList *out, Error **err)
+{
+    LaunchRequest request = { .type = LAUNCH_OPEN_NETWORK, .jail = jail };
+    LaunchReply reply;
+
+    if (!ask(launcher, &request, NULL, &reply, out->fds, NETWORK_FD_COUNT, err))
+        return false;
+    out->count = NETWORK_FD_COUNT;
+    return true;
+}
+
+int launcher_start_gateway(Launcher *launcher, int control, Error **err)
+{
+    LaunchRequest request = { .type = LAUNCH_START_GATEWAY };
+    return ask_for_process(launcher, &request, &(FdList){ { control }, 1 }, err);
+}
+
+void launcher_end_gateway(Launcher *launcher)
+{
+    LaunchRequest request = { .type = LAUNCH_END_GATEWAY };
+    LaunchReply reply;
+    ask(launcher, &request, NULL, &reply, NULL, 0, NULL);
+}
+
 bool launcher_limit_cpu(Launcher *launcher, Id jail, uint32_t vcpus, Error **err)
 {
     LaunchRequest request = { .type = LAUNCH_LIMIT_CPU, .jail = jail, .spec.vcpus = vcpus };
@@ -229,6 +253,16 @@ bool launcher_open_certificate(Launcher *launcher, int files[2], Error **err)
     LaunchRequest request = { .type = LAUNCH_OPEN_CERTIFICATE };
     LaunchReply reply;
     return ask(launcher, &request, NULL, &reply, files, 2, err);
+}
+
+int launcher_open_profiles(Launcher *launcher, Error **err)
+{
+    LaunchRequest request = { .type = LAUNCH_OPEN_PROFILES };
+    LaunchReply reply;
+    int file = -1;
+
+    ask(launcher, &request, NULL, &reply, &file, 1, err);
+    return file;
 }
 
 bool launcher_balance_volume(Launcher *launcher, Error **err)

@@ -96,6 +96,7 @@ typedef struct {
     const VmmList *vmms;
     Bytes agent; /* a container's first process; empty where containers are not allowed */
     char *certificate_files[2]; /* the operator's chain and key, or NULL */
+    char *profiles_file;        /* the operator's egress profiles, or NULL */
 } LauncherConfig;
 
 /* As root, before any thread exists. A NULL `config` gives a launcher that can only end jails. */
@@ -123,12 +124,14 @@ bool launcher_open_memory(Launcher *launcher, Id jail, FdList *out, Error **err)
 /* The one directory that the VMM can write, so nothing in it can be trusted; or -1, with
  * ERR_NOT_READY while the jail is being built. */
 int launcher_open_scratch(Launcher *launcher, Id jail, Error **err);
-/* New sockets, in the order of NETWORK_FD_*, for a jail whose guest has answered. Earlier ones must
- * have been closed. While none are open, the guest is refused at once. */
+/* New sockets, in the order of NETWORK_FD_*, for a jail whose guest has answered. While earlier
+ * ones are open, this is ERR_CONFLICT. While none are open, the guest is refused at once. */
 bool launcher_open_network(Launcher *launcher, Id jail, FdList *out, Error **err);
 /* Runs this program again with GATEWAY_COMMAND, as root, on the host's network, with `control` and
  * no environment. That process gives up its rights itself. A pidfd, or -1. */
 int launcher_start_gateway(Launcher *launcher, int control, Error **err);
+/* Kills it, without waiting. So does the launcher's own end. */
+void launcher_end_gateway(Launcher *launcher);
 /* Sets the CPU time that the jail may use, as for a machine with that many vCPUs. */
 bool launcher_limit_cpu(Launcher *launcher, Id jail, uint32_t vcpus, Error **err);
 bool launcher_usage(Launcher *launcher, Id jail, JailUsage *out, Error **err);
@@ -137,6 +140,8 @@ bool launcher_host_memory(Launcher *launcher, HostMemory *out, Error **err);
 bool launcher_remove_vmm(Launcher *launcher, uint32_t vmm, Error **err);
 /* Opens the configured `certificate_files` again, which only root may be able to. */
 bool launcher_open_certificate(Launcher *launcher, int files[2], Error **err);
+/* The same for `profiles_file`; or -1. */
+int launcher_open_profiles(Launcher *launcher, Error **err);
 /* volume_balance, as root. */
 bool launcher_balance_volume(Launcher *launcher, Error **err);
 

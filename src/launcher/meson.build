@@ -1,4 +1,4 @@
-launcher_needs = [base_dep, volume_dep, dependency('libseccomp')]
+launcher_needs = [base_dep, volume_dep, dependency('libmnl'), dependency('libseccomp')]
 
 launcher_dep = declare_dependency(
   dependencies: launcher_needs,
@@ -16,16 +16,22 @@ launcher_dep = declare_dependency(
     'container/root.c',
     'container/templates.c',
     'container/users.c',
+    'dead_end.c',
     'firecracker_jail.c',
+    'gateway_jail.c',
     'jail.c',
     'jail_steps.c',
     'launcher.c',
+    'links.c',
+    'netlink.c',
     'qemu_install.c',
     'qemu_jail.c',
     'requests.c',
+    'requests_network.c',
     'requests_proc.c',
     'serve.c',
     'syscall_filter.c',
+    'trap.c',
     dependencies: launcher_needs,
   ),
 )

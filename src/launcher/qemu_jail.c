@@ -2,6 +2,8 @@
 
 #include <sys/stat.h>
 
+#include "link/guest_network.h"
+
 enum { CONTROL_FD = JAIL_FIRST_FD, LINK_FD, TEMPLATE_FD, DISK_FD, TAP_FD };
 enum { TRANSLATION_CACHE_MIB = 128, VMM_OVERHEAD_MIB = 192, IO_THREADS_MAX = 16 };
 
@@ -87,7 +89,7 @@ static void add_devices(JailPlan *plan)
     OPTION(plan, "-device", "virtio-serial-device,max_ports=2");
     OPTION(plan, "-device", "virtserialport,chardev=link,name=berth.link,nr=1");
     OPTION(plan, "-netdev", "tap,id=net,fd=%d", TAP_FD);
-    OPTION(plan, "-device", "virtio-net-device,netdev=net,mac=" GUEST_MAC ",guest_announce=off");
+    OPTION(plan, "-device", "virtio-net-device,netdev=net,mac=" NETWORK_MAC ",guest_announce=off");
 }
 
 static void add_boot(JailPlan *plan, const VmSpec *spec, const FdList *fds)

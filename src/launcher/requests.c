@@ -175,6 +175,14 @@ static bool open_certificate(Root *root, Exchange *exchange, Error **err)
            give(exchange, file_open(AT_FDCWD, paths[1], O_RDONLY | O_NONBLOCK, err));
 }
 
+static bool open_profiles(Root *root, Exchange *exchange, Error **err)
+{
+    if (!root->config || !root->config->profiles_file)
+        return error_set(err, ERR_INTERNAL, "this launcher has no file of profiles");
+    return give(exchange,
+                file_open(AT_FDCWD, root->config->profiles_file, O_RDONLY | O_NONBLOCK, err));
+}
+
 static bool balance_volume(Root *root, Exchange *exchange, Error **err)
 {
     (void)root;
@@ -195,11 +203,15 @@ static const struct {
     [LAUNCH_REMOVE] = { remove_jail, true },
     [LAUNCH_OPEN_MEMORY] = { request_open_memory, true },
     [LAUNCH_OPEN_SCRATCH] = { request_open_scratch, true },
+    [LAUNCH_OPEN_NETWORK] = { request_open_network, true },
+    [LAUNCH_START_GATEWAY] = { request_start_gateway, false },
+    [LAUNCH_END_GATEWAY] = { request_end_gateway, false },
     [LAUNCH_LIMIT_CPU] = { limit_cpu, true },
     [LAUNCH_USAGE] = { usage, true },
     [LAUNCH_HOST_MEMORY] = { host_memory, false },
     [LAUNCH_REMOVE_VMM] = { remove_vmm, false },
     [LAUNCH_OPEN_CERTIFICATE] = { open_certificate, false },
+    [LAUNCH_OPEN_PROFILES] = { open_profiles, false },
     [LAUNCH_BALANCE_VOLUME] = { balance_volume, false },
 };
 

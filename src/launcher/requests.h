@@ -12,6 +12,9 @@ typedef struct {
     Cgroup home;
     Buffer filters[ENGINE_KIND_COUNT];
     ContainerHost *containers; /* NULL where they are not allowed */
+    int host_network;
+    int own_network;
+    int gateway; /* a pidfd, or -1 */
 } Root;
 
 typedef struct {
@@ -37,3 +40,8 @@ int root_open_process(Root *root, Id jail, pid_t *pid, Error **err);
 bool request_open_memory(Root *root, Exchange *exchange, Error **err);
 bool request_open_scratch(Root *root, Exchange *exchange, Error **err);
 void root_count_traffic(Root *root, Id jail, JailUsage *usage);
+
+/* requests_network.c */
+bool request_open_network(Root *root, Exchange *exchange, Error **err);
+bool request_start_gateway(Root *root, Exchange *exchange, Error **err);
+bool request_end_gateway(Root *root, Exchange *exchange, Error **err);

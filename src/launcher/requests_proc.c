@@ -9,6 +9,7 @@
 #include "base/file.h"
 #include "launcher/jail.h"
 #include "launcher/requests.h"
+#include "link/guest_network.h"
 
 static void set_effective_sys_admin(bool on)
 {
@@ -88,15 +89,17 @@ void root_count_traffic(Root *root, Id jail, JailUsage *usage)
     if (proc < 0)
         return;
     file_read(proc, "net/dev", 64 * KIB, &table, NULL);
-    char *cursor = strstr(buffer_text(&table), JAIL_TAP ":");
+    /* What a tap receives, its guest has sent. */
+    char *tap = strstr(buffer_text(&table), JAIL_TAP ":");
+    char *cursor = tap ? tap : strstr(buffer_text(&table), NETWORK_DEVICE ":");
     if (!cursor)
         return;
-    cursor += strlen(JAIL_TAP ":");
+    cursor = strchr(cursor, ':') + 1;
     for (int column = 0; column <= SENT_BYTES; column++) {
         int64_t value = strtoll(cursor, &cursor, 10);
-        if (column == RECEIVED_BYTES)
+        if (column == (tap ? RECEIVED_BYTES : SENT_BYTES))
             usage->network_tx_bytes = value;
-        else if (column == SENT_BYTES)
+        else if (column == (tap ? SENT_BYTES : RECEIVED_BYTES))
             usage->network_rx_bytes = value;
     }
 }

@@ -1,10 +1,12 @@
 /* Root's end: the launcher's start, and its loop. */
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <sched.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/pidfd.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 
@@ -69,10 +71,22 @@ static bool await_predecessor(int jails_dir, Error **err)
     return true;
 }
 
-static bool prepare(Root *root, Error **err)
+/* It keeps the way back for the gateway. */
+static bool leave_network(Root *root, Error **err)
 {
+    root->host_network = file_open(AT_FDCWD, "/proc/self/ns/net", O_RDONLY, err);
+    if (root->host_network < 0)
+        return false;
     if (unshare(CLONE_NEWNET) < 0)
         return error_errno(err, "make a network namespace");
+    root->own_network = file_open(AT_FDCWD, "/proc/self/ns/net", O_RDONLY, err);
+    return root->own_network >= 0;
+}
+
+static bool prepare(Root *root, Error **err)
+{
+    if (!leave_network(root, err))
+        return false;
     if (fchdir(STATE_FD) < 0)
         return error_errno(err, "enter the state directory");
     root->jails_dir = dir_make(STATE_FD, JAILS_DIR, 0755, err);
@@ -89,9 +103,17 @@ static bool prepare(Root *root, Error **err)
             syscall_filter_for_firecracker(&root->filters[ENGINE_FIRECRACKER], err));
 }
 
+/* Its successor waits for this process, and then needs the gateway's sockets to be closed. */
+static _Noreturn void leave(const Root *root)
+{
+    if (root->gateway >= 0 && pidfd_send_signal(root->gateway, SIGKILL, NULL, 0) == 0)
+        fd_wait(root->gateway, POLLIN, deadline_in(PREDECESSOR_TIME / 2));
+    _exit(0);
+}
+
 _Noreturn void launcher_serve(int socket, int state_dir, const LauncherConfig *config)
 {
-    Root root = { .config = config };
+    Root root = { .config = config, .gateway = -1 };
     Exchange exchange = { 0 };
     Error *failure = NULL;
 
@@ -105,9 +127,9 @@ _Noreturn void launcher_serve(int socket, int state_dir, const LauncherConfig *c
         error_clear(&failure);
         if (unix_receive(SOCKET_FD, &exchange.request, sizeof exchange.request,
                          &exchange.received) != sizeof exchange.request)
-            _exit(0);
+            leave(&root);
         request_serve(&root, &exchange, &failure);
         if (!answer(&exchange, failure))
-            _exit(0);
+            leave(&root);
     }
 }

@@ -39,6 +39,15 @@ static const char firecracker_calls[] =
     "rt_sigreturn sched_yield sendmsg sendto set_tid_address sigaltstack stat timerfd_create "
     "timerfd_settime tkill write writev";
 
+/* It cannot listen, run a program or make a process. */
+static const char gateway_calls[] =
+    "accept4 brk clock_gettime clock_nanosleep close connect epoll_create1 epoll_ctl epoll_pwait "
+    "epoll_wait exit exit_group fcntl fstat futex getpeername getpid getrandom getsockname "
+    "getsockopt gettid gettimeofday madvise mmap mprotect mremap munmap nanosleep newfstatat "
+    "openat pipe2 poll ppoll prlimit64 read recvfrom recvmsg restart_syscall rseq rt_sigaction "
+    "rt_sigprocmask rt_sigreturn sched_getaffinity sched_yield sendmsg sendto set_robust_list "
+    "setsockopt shutdown sigaltstack splice time uname write writev";
+
 #define NAMESPACE_FLAGS                                                                            \
     (CLONE_NEWNS | CLONE_NEWCGROUP | CLONE_NEWUTS | CLONE_NEWIPC | CLONE_NEWUSER | CLONE_NEWPID |  \
      CLONE_NEWNET)
@@ -65,6 +74,7 @@ static const Condition qemu_conditions[] = {
     { SCMP_SYS(ioctl), 1, ALL_BITS, TUNGETVNETHDRSZ },
     { SCMP_SYS(ioctl), 1, ALL_BITS, TUNSETOFFLOAD },
     { SCMP_SYS(ioctl), 1, ALL_BITS, TUNSETSTEERINGEBPF },
+    { SCMP_SYS(ioctl), 1, ALL_BITS, TUNSETVNETHDRSZ },
     { SCMP_SYS(prctl), 0, ALL_BITS, PR_SET_NAME },
     { SCMP_SYS(prctl), 0, ALL_BITS, PR_SET_TIMERSLACK },
     { SCMP_SYS(prctl), 0, ALL_BITS, PR_CAPBSET_READ },
@@ -81,6 +91,13 @@ static const Condition firecracker_conditions[] = {
     { SCMP_SYS(prctl), 0, ALL_BITS, PR_SET_NO_NEW_PRIVS },
     { SCMP_SYS(seccomp), 1, ALL_BITS, 0 },
     { SCMP_SYS(socket), 0, ALL_BITS, AF_UNIX },
+};
+
+static const Condition gateway_conditions[] = {
+    { SCMP_SYS(clone), 0, CLONE_THREAD | NAMESPACE_FLAGS, CLONE_THREAD },
+    { SCMP_SYS(prctl), 0, ALL_BITS, PR_SET_NAME },
+    { SCMP_SYS(socket), 0, ALL_BITS, AF_INET },
+    { SCMP_SYS(socket), 0, ALL_BITS, AF_INET6 },
 };
 
 typedef struct {
@@ -136,6 +153,13 @@ bool syscall_filter_for_firecracker(Buffer *program, Error **err)
     return syscall_filter_compile(
         allow,
         &(AllowList){ firecracker_calls, firecracker_conditions, COUNT_OF(firecracker_conditions) },
+        program, err);
+}
+
+bool syscall_filter_for_gateway(Buffer *program, Error **err)
+{
+    return syscall_filter_compile(
+        allow, &(AllowList){ gateway_calls, gateway_conditions, COUNT_OF(gateway_conditions) },
         program, err);
 }
 

@@ -13,5 +13,6 @@ bool syscall_filter_compile(int (*build)(scmp_filter_ctx filter, const void *con
 bool syscall_filter_for_qemu(Buffer *program, Error **err);
 /* Firecracker adds narrower filters of its own, one for each thread. */
 bool syscall_filter_for_firecracker(Buffer *program, Error **err);
+bool syscall_filter_for_gateway(Buffer *program, Error **err);
 /* Keeps this process and its children from typing into a terminal, which may be root's. */
 bool syscall_filter_guard_terminal(Error **err);

@@ -14,7 +14,6 @@ typedef enum { ENGINE_QEMU, ENGINE_FIRECRACKER, ENGINE_CONTAINER, ENGINE_KIND_CO
     "transparent_hugepage=madvise "                                                                \
     "cryptomgr.notests no_timer_check lsm=landlock,yama audit=0 noautogroup preempt=none "         \
     "sysctl.kernel.timer_migration=0 initcall_blacklist=pm_sysrq_init"
-#define GUEST_MAC "02:be:27:00:00:02"
 
 enum { VMMS_MAX = 32, VMM_DIGEST_SIZE = 65 };
 

@@ -6,12 +6,15 @@
 
 enum {
     CONTAINER_FD_LINK = 3, /* listening */
-    /* The rest are directories, each the top of a mount, so that ".." leads nowhere. */
+    /* The next four are directories, each the top of a mount, so that ".." leads nowhere. */
     CONTAINER_FD_IDENTITY,
     /* The commands' cgroup on v2, then those with these two controllers, which may be the same. */
     CONTAINER_FD_CGROUP,
     CONTAINER_FD_MEMORY_CGROUP,
     CONTAINER_FD_PIDS_CGROUP,
+    /* No directory, but the network namespace behind the container, which lasts while it is open.
+     */
+    CONTAINER_FD_DEAD_END,
     CONTAINER_FD_END,
 };
 

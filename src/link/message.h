@@ -49,6 +49,7 @@ typedef enum {
     LINK_CLOSE,      /* channel: forget it */
     LINK_SWEEP,      /* request (unused): close each channel that this connection has not opened */
     LINK_TERMINAL,   /* process, size: resize its terminal, or with 0 hang it up */
+    LINK_TRUST,      /* request, data (PEM): certificates for programs to trust */
 
     /* From the agent. */
     LINK_WELCOME = 64, /* nonce, version */

@@ -30,6 +30,7 @@ static const WireField layouts[][WIRE_FIELDS_MAX + 1] = {
     [LINK_CLOSE] = { NUMBER(channel) },
     [LINK_SWEEP] = { NUMBER(request) },
     [LINK_TERMINAL] = { NUMBER(process), NUMBER(size) },
+    [LINK_TRUST] = { NUMBER(request), BYTES(data) },
 
     [LINK_WELCOME] = { NONCE, NUMBER(version) },
     [LINK_DONE] = { NUMBER(request), NUMBER(number), BYTES(text) },

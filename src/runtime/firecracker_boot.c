@@ -1,4 +1,5 @@
 /* Firecracker's virtual hardware. Snapshots depend on what is chosen here. */
+#include "link/guest_network.h"
 #include "runtime/firecracker.h"
 #include "runtime/firecracker_api.h"
 
@@ -56,7 +57,7 @@ static bool add_devices(int scratch, Error **err)
            add_drive(scratch, FIRECRACKER_DISK_ID, FIRECRACKER_DISK, false, err) &&
            firecracker_run(scratch, "PUT /network-interfaces/net",
                            json_pack("{ss ss ss}", "iface_id", "net", "host_dev_name", JAIL_TAP,
-                                     "guest_mac", GUEST_MAC),
+                                     "guest_mac", NETWORK_MAC),
                            err) &&
            firecracker_run(scratch, "PUT /vsock",
                            json_pack("{si ss}", "guest_cid", GUEST_CID, "uds_path",

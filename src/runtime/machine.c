@@ -137,6 +137,12 @@ bool machine_open_memory(Machine *machine, FdList *proc, GuestMemory *out, Error
     return machine->ops->locate_memory(machine, proc, out, err);
 }
 
+bool machine_open_network(Machine *machine, Error **err)
+{
+    return machine->network.count || launcher_open_network(machine->runtime->config.launcher,
+                                                           machine->id, &machine->network, err);
+}
+
 Machine *machine_boot(Runtime *runtime, const Hardware *hardware, int64_t deadline, Error **err)
 {
     AUTO_MACHINE Machine *machine = machine_new(runtime, hardware, err);
@@ -266,6 +272,7 @@ void machine_release(Machine *machine)
     fd_close(&machine->disk);
     fd_close(&machine->pidfd);
     fd_close(&machine->log);
+    fd_list_close(&machine->network);
     members_free(hardware_members, &machine->hardware);
     free(machine);
 }

@@ -43,6 +43,7 @@ struct Machine {
     GuestLink *link;
     FdList network; /* its sockets, from machine_open_network until they are taken */
     bool frozen;
+    bool has_trust;
     int64_t wanted_room; /* on the volume, beyond the least, before a held guest can go on */
     bool has_disk_rate;  /* whether the VMM is known to keep to `disk_rate` */
     DiskRate disk_rate;
@@ -76,13 +77,10 @@ bool machine_call_until(Machine *machine, LinkMessage request, int64_t deadline,
 /* Fresh entropy, and a new identity unless `hostname` is "". NULL makes up a name. */
 bool machine_renew(Machine *machine, const char *hostname, Error **err);
 bool machine_renew_until(Machine *machine, const char *hostname, int64_t deadline, Error **err);
-/* Opens the sockets behind a guest that has answered, so that a create need not wait for them. */
+/* Opens `network` behind a guest that has answered, unless it is open. */
 bool machine_open_network(Machine *machine, Error **err);
-/* Those sockets, or an empty list. They are for gateway_attach, with `machine->id` as the jail. */
-FdList machine_take_network(Machine *machine);
-/* Has the guest's programs trust these PEM certificates, in place of those of an earlier call. It
- * is needed on every new machine, thawed and with its final disk. The same ones again cost little.
- * An agent from before there was a network gives ERR_PRECONDITION. */
+/* Has the programs of a thawed guest, with its final disk, trust these PEM certificates in place of
+ * any that an earlier machine was given. A second call does nothing. */
 bool machine_trust(Machine *machine, Bytes pem, Error **err);
 /* Swaps the disk of a guest in which no user code has run, for a clone of the disk `source` or,
  * with no id, for a blank one of `disk_mib`. */
@@ -90,6 +88,8 @@ bool machine_replace_disk(Machine *machine, Id source, int64_t disk_mib, Error *
 /* Runs a few commands, so that their files are cached and, under emulation, their code is
  * translated. Each of `commands`, which end with an empty one, is an argv as the link has it. */
 bool machine_warm(Machine *machine, const char *user, const Bytes commands[], Error **err);
+/* Runs it with `sh -c` as root, drops its output, and waits for its end, whatever its status. */
+bool machine_run_script(Machine *machine, const char *script, int64_t timeout, Error **err);
 /* Has the guest write out its files. Before a snapshot of memory, an emulated one also gets ready
  * for a quick first command in its clones. */
 bool machine_flush(Machine *machine, bool before_memory_snapshot, int64_t deadline, Error **err);

@@ -8,6 +8,7 @@
 #include "runtime/machine.h"
 
 #define CALL_TIME (2 * MINUTE)
+#define TRUST_TIME (30 * SECOND)
 #define HELD_CHECK_INTERVAL (100 * MILLISECOND)
 /* A guest whose disk is stalled still answers whatever does not need that. */
 #define STALLED_CALL_TIME (2 * SECOND)
@@ -80,21 +81,53 @@ bool machine_renew(Machine *machine, const char *hostname, Error **err)
            error_wrap(err, "renew the guest's identity");
 }
 
+bool machine_trust(Machine *machine, Bytes pem, Error **err)
+{
+    LinkMessage request = { .type = LINK_TRUST, .data = pem };
+
+    machine->has_trust =
+        machine->has_trust || machine_call_until(machine, request, deadline_in(TRUST_TIME), err);
+    return machine->has_trust;
+}
+
+/* *answered says whether the guest did, also if it refused to start the command. */
+static bool run(Machine *machine, LinkMessage start, bool *answered, Error **err)
+{
+    LinkCall call;
+
+    guest_link_submit(machine->link, start, &call);
+    bool has_run = await_call(machine, &call, deadline_in(CALL_TIME), err);
+    guest_link_send(machine->link, &(LinkMessage){ .type = LINK_RELEASE, .process = call.request });
+    *answered = call.answered;
+    return has_run;
+}
+
 bool machine_warm(Machine *machine, const char *user, const Bytes commands[], Error **err)
 {
     for (const Bytes *argv = commands; argv->len; argv++) {
         LinkMessage start = { .type = LINK_START, .user = bytes_of_text(user), .argv = *argv };
-        LinkCall call;
-        guest_link_submit(machine->link, start, &call);
+        bool answered;
 
         /* A template need not have the program, but its guest has to answer. */
-        if (!await_call(machine, &call, deadline_in(CALL_TIME), err) && !call.answered)
+        if (!run(machine, start, &answered, err) && !answered)
             return error_wrap(err, "warm the guest");
         error_clear(err);
-        guest_link_send(machine->link,
-                        &(LinkMessage){ .type = LINK_RELEASE, .process = call.request });
     }
     return true;
+}
+
+bool machine_run_script(Machine *machine, const char *script, int64_t timeout, Error **err)
+{
+    AUTO_BUFFER Buffer argv = { 0 };
+    bool answered;
+
+    buffer_printf(&argv, "sh%c-c%cexec >/dev/null 2>&1\n%s%c", 0, 0, script, 0);
+    return run(machine,
+               (LinkMessage){ .type = LINK_START,
+                              .time = (uint64_t)timeout,
+                              .user = bytes_of_text("0"),
+                              .argv = buffer_bytes(&argv) },
+               &answered, err);
 }
 
 bool machine_flush(Machine *machine, bool before_memory_snapshot, int64_t deadline, Error **err)

@@ -2,7 +2,8 @@
  *
  * A sandbox's lock guards its record, queue and commands. Its machine belongs to its worker, the
  * one thread that runs its operations; others may touch the machine only under the lock while no
- * worker runs. Locks are taken in this order: creation, a sandbox, the registry, the database. */
+ * worker runs. Locks are taken in this order: creation, a sandbox, the registry or the gateway, the
+ * database. */
 #pragma once
 
 #include <stdatomic.h>
@@ -15,6 +16,7 @@
 
 typedef struct Sandbox Sandbox;
 typedef struct Capacity Capacity;
+typedef struct Egress Egress;
 typedef struct Pool Pool;
 typedef struct Shapes Shapes;
 
@@ -27,6 +29,7 @@ struct Service {
     int jails_dir;
     int journals_dir;
     Capacity *capacity;
+    Egress *egress;
     Pool *pool;
     Shapes *shapes;
     atomic_bool stopping;
@@ -93,9 +96,10 @@ struct Sandbox {
     json_t *wake_error; /* if the last operation was a wake that failed */
 
     Machine *machine;
-    GuestLink *link; /* the machine's, while messages may be sent on it */
-    bool admits;     /* a command can start right now */
-    bool was_held;   /* the agent may be holding user code, until it is told to proceed */
+    GuestLink *link;  /* the machine's, while messages may be sent on it */
+    bool admits;      /* a command can start right now */
+    bool was_held;    /* the agent may be holding user code, until it is told to proceed */
+    bool was_adopted; /* and its worker has not looked at it since */
     int64_t promised_mib;
 
     Command *commands; /* started and not ended, in the order of their ids */
@@ -133,6 +137,12 @@ Sandbox *registry_find(Service *service, Id org_id, Id id, Error **err);
 Sandbox *registry_get(Service *service, Id id);
 /* Held: the newest sandbox older than `id`, or the newest of all for no id. NULL at the end. */
 Sandbox *registry_before(Service *service, Id id);
+/* Lets go of `sandbox`, and gives the next older one in the same way. */
+Sandbox *registry_next(Sandbox *sandbox);
+/* Newest first. Each is held for its turn, however the loop is left. */
+#define FOR_EACH_SANDBOX(service, each)                                                            \
+    for (AUTO_SANDBOX Sandbox *each = registry_before(service, (Id){ 0 }); each;                   \
+         each = registry_next(each))
 
 /* The rest needs the sandbox's lock. */
 

@@ -1,6 +1,7 @@
 /* The first step of a sandbox, from a template or from a snapshot. */
 #include "base/log.h"
 #include "runtime/disk.h"
+#include "sandbox/egress/inside.h"
 #include "sandbox/isolation.h"
 #include "sandbox/snapshots.h"
 #include "sandbox/steps.h"
@@ -40,7 +41,8 @@ static bool create_from_template(Sandbox *sandbox, const OperationRecord *operat
         return false;
     AUTO_MACHINE Machine *machine = bring_up_fresh(sandbox, (Id){ 0 }, err);
     Settlement change = { .state = SANDBOX_RUNNING, .machine = &machine };
-    return machine && sandbox_settle(sandbox, operation, &change, err);
+    return machine && egress_set_up(sandbox, machine, err) &&
+           sandbox_settle(sandbox, operation, &change, err);
 }
 
 static bool check_size(const char *name, int64_t asked, int64_t saved, Error **err)

@@ -1,5 +1,6 @@
 /* Many sandboxes from one instant of another. A child exists from the commit that makes it run. */
 #include "sandbox/capacity.h"
+#include "sandbox/egress/inside.h"
 #include "sandbox/steps.h"
 
 enum { HELPERS_MAX = 16 };
@@ -33,6 +34,8 @@ static SandboxRecord child_record(const Fork *fork, Id id)
         .env = origin->env,
         .metadata = operation->metadata ? operation->metadata : origin->metadata,
         .network_policy = origin->network_policy,
+        .egress_profiles = origin->egress_profiles,
+        .is_public_by_default = origin->is_public_by_default,
         .policy = operation->policy ? operation->policy : origin->policy,
         .asked_runtime = origin->asked_runtime,
         .asked_vcpus = origin->asked_vcpus,
@@ -65,6 +68,10 @@ static bool make_child(const Fork *fork, Id id, Error **err)
         return false;
     }
     registry_add(child);
+
+    /* Until now, a change of a ceiling or a secret would not have found it. */
+    LOCK_SCOPE(&child->lock);
+    egress_refresh(child);
     return true;
 }
 

@@ -2,6 +2,7 @@
 #include "base/log.h"
 #include "runtime/disk.h"
 #include "sandbox/capacity.h"
+#include "sandbox/egress/inside.h"
 #include "sandbox/relay.h"
 #include "sandbox/steps.h"
 
@@ -187,12 +188,15 @@ bool sandbox_settle(Sandbox *sandbox, const OperationRecord *operation, const Se
 
     if (change->machine && !limit_cpu(sandbox, *change->machine, err))
         return false;
+    if (change->machine)
+        egress_prepare(sandbox, *change->machine);
     guest_close_link(sandbox);
     if (!commit(sandbox, operation, change, &old, err))
         return false;
 
     machine_release(sandbox->machine);
     sandbox->machine = change->machine ? TAKE(*change->machine) : NULL;
+    egress_attach(sandbox);
     if (sandbox->machine)
         guest_admit(sandbox);
     clean_up(sandbox, &old, change);

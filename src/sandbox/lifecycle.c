@@ -3,6 +3,7 @@
 
 #include "base/file.h"
 #include "runtime/disk.h"
+#include "sandbox/egress/inside.h"
 #include "sandbox/relay.h"
 #include "sandbox/snapshots.h"
 #include "sandbox/steps.h"
@@ -27,8 +28,10 @@ bool step_pause(Sandbox *sandbox, OperationRecord *operation, Error **err)
 
 bool step_resume(Sandbox *sandbox, OperationRecord *operation, Error **err)
 {
-    if (!machine_thaw(sandbox->machine, err) ||
-        !commit_state(sandbox, operation, SANDBOX_RUNNING, err))
+    if (!machine_thaw(sandbox->machine, err))
+        return false;
+    egress_prepare(sandbox, sandbox->machine);
+    if (!commit_state(sandbox, operation, SANDBOX_RUNNING, err))
         return false;
     guest_admit(sandbox);
     return true;
@@ -164,6 +167,7 @@ bool step_delete(Sandbox *sandbox, OperationRecord *operation, Error **err)
     if (!commit_deleting(sandbox, err))
         return false;
     machine_release(TAKE(sandbox->machine));
+    egress_attach(sandbox);
     return machine_end(service->runtime, record.machine, err) &&
            disk_remove(service->runtime, record.disk, err) &&
            snapshot_remove(service->runtime, record.suspension, err) &&

@@ -1,4 +1,12 @@
-sandbox_needs = [base_dep, store_dep, auth_dep, gateway_dep, runtime_dep, dependency('libcrypto')]
+sandbox_needs = [
+  base_dep,
+  store_dep,
+  auth_dep,
+  gateway_dep,
+  runtime_dep,
+  dependency('libcrypto'),
+  dependency('libcurl', version: '>=7.85.0'),
+]
 
 sandbox_dep = declare_dependency(
   dependencies: sandbox_needs,
@@ -14,6 +22,13 @@ sandbox_dep = declare_dependency(
     'command.c',
     'commands.c',
     'create.c',
+    'egress/attachment.c',
+    'egress/aws.c',
+    'egress/credentials.c',
+    'egress/effective.c',
+    'egress/events.c',
+    'egress/rules.c',
+    'egress/values.c',
     'file_call.c',
     'file_changes.c',
     'files.c',

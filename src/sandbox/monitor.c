@@ -123,7 +123,7 @@ static void look_at(Sandbox *sandbox, Survey *survey)
         return;
 
     Machine *machine = sandbox->machine;
-    if (sandbox->queue ||
+    if (sandbox->queue || sandbox->was_adopted ||
         (machine && (machine_has_exited(machine) || machine_wants_tending(machine)))) {
         worker_wake(sandbox);
         return;
@@ -143,13 +143,9 @@ static Survey look_at_all(Service *service)
 {
     Survey survey = { .idle_since = INT64_MAX };
 
-    for (Id before = { 0 };;) {
-        AUTO_SANDBOX Sandbox *sandbox = registry_before(service, before);
-        if (!sandbox)
-            return survey;
-        before = sandbox->id;
+    FOR_EACH_SANDBOX (service, sandbox)
         look_at(sandbox, &survey);
-    }
+    return survey;
 }
 
 static void evict(Service *service, Id id)

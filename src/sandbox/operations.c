@@ -1,4 +1,5 @@
 #include "runtime/disk.h"
+#include "sandbox/egress/inside.h"
 #include "sandbox/pool.h"
 #include "sandbox/sandboxes.h"
 
@@ -62,7 +63,9 @@ static bool accept_create(Service *service, const SandboxRecord *wanted, const O
     SandboxRecord record = first_record(service, wanted);
     AUTO_SANDBOX Sandbox *sandbox = sandbox_new(service, &record);
     LOCK_SCOPE(&sandbox->lock);
-    return accept_operation(sandbox, how, idempotency, out, err);
+    return egress_furnish(service, &sandbox->record, how->profile_choice, err) &&
+           credentials_check(service, wanted->org_id, wanted->network_policy, err) &&
+           accept_operation(sandbox, how, idempotency, out, err);
 }
 
 bool operations_create(Service *service, const SandboxRecord *wanted, const OperationRecord *how,
@@ -106,6 +109,7 @@ bool operations_submit(Service *service, const OperationRecord *wanted,
     LOCK_SCOPE(&sandbox->lock);
     return find_replay(service, idempotency, &replayed, out, err) &&
            (replayed || (has_room(sandbox, wanted->action, err) &&
+                         credentials_check(service, wanted->org_id, wanted->network_policy, err) &&
                          accept_operation(sandbox, wanted, idempotency, out, err)));
 }
 

@@ -49,6 +49,8 @@ static Machine *make_machine(Pool *pool, Error **err)
 {
     AUTO_MACHINE Machine *machine = shapes_clone(pool->service->shapes, &pool->shape, err);
 
+    if (machine && !machine_open_network(machine, err))
+        return NULL;
     /* An idle container takes no CPU time and has no clock to stop, so it is spared the thaw. */
     if (machine && pool->shape.engine->kind == ENGINE_CONTAINER)
         return machine_warm(machine, pool->shape.template->user, first_commands, err)

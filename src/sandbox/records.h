@@ -32,8 +32,10 @@ typedef struct {
     char *template_digest;
     json_t *env;
     json_t *metadata;
-    json_t *network_policy;
-    json_t *policy; /* see policy.h; NULL for the default */
+    json_t *network_policy;    /* NULL for the default */
+    json_t *egress_profiles;   /* by name, as they were when it got them */
+    bool is_public_by_default; /* so was the server, when it last took the default */
+    json_t *policy;            /* see policy.h; NULL for the default */
     /* As requested; 0 where the request left it out. */
     int64_t asked_vcpus;
     int64_t asked_memory_mib;
@@ -107,6 +109,7 @@ typedef struct {
     /* What it was asked to do; each action uses a few of these. */
     char *runtime;          /* create */
     char *snapshot_name;    /* create, rollback */
+    json_t *profile_choice; /* create: true or false for an egress profile's name */
     char *label;            /* checkpoint */
     bool with_memory;       /* checkpoint, fork */
     bool restarts;          /* rollback */

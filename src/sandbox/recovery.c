@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "runtime/disk.h"
 #include "sandbox/capacity.h"
+#include "sandbox/egress/inside.h"
 #include "sandbox/relay.h"
 #include "sandbox/steps.h"
 
@@ -28,7 +29,8 @@ static bool adopt(Sandbox *sandbox, Error **err)
     sandbox->machine = machine_adopt(sandbox->service->runtime, sandbox->record.machine, &failure);
     if (sandbox->machine) {
         capacity_adopt(sandbox, sandbox->machine->hardware.memory_mib);
-        sandbox->was_held = true;
+        sandbox->was_held = sandbox->was_adopted = true;
+        egress_attach(sandbox);
         guest_go_on(sandbox);
         return true;
     }

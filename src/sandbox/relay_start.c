@@ -1,4 +1,5 @@
 /* How a command is to run, as the guest is told. */
+#include "sandbox/egress/inside.h"
 #include "sandbox/relay.h"
 
 static void add_variables(Buffer *out, json_t *variables)
@@ -20,12 +21,14 @@ void relay_start(Sandbox *sandbox, Command *command)
     const char *user = record->user ? record->user : template ? template->user : "";
     AUTO_BUFFER Buffer argv = { 0 };
     AUTO_BUFFER Buffer env = { 0 };
+    AUTO_JSON json_t *for_egress = egress_environment(sandbox);
 
     for (size_t i = 0; i < json_array_size(record->argv); i++) {
         const json_t *word = json_array_get(record->argv, i);
         buffer_add(&argv, json_string_value(word), json_string_length(word) + 1);
     }
     add_variables(&env, template ? template->env : NULL);
+    add_variables(&env, for_egress);
     add_variables(&env, sandbox->record.env);
     add_variables(&env, record->env);
 

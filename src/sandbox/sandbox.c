@@ -110,6 +110,12 @@ Sandbox *registry_before(Service *service, Id id)
     return position ? sandbox_hold(service->sandboxes[position - 1]) : NULL;
 }
 
+Sandbox *registry_next(Sandbox *sandbox)
+{
+    AUTO_SANDBOX Sandbox *passed = sandbox;
+    return registry_before(passed->service, passed->id);
+}
+
 SandboxRecord sandbox_draft(const Sandbox *sandbox)
 {
     SandboxRecord draft = sandbox->record;

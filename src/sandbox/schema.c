@@ -43,6 +43,18 @@ static const char *const steps[] = {
     "CREATE TABLE exposures (sandbox_id TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE,"
     "  port INTEGER NOT NULL, closed_at BIGINT NOT NULL, doc TEXT NOT NULL,"
     "  PRIMARY KEY (sandbox_id, port));",
+
+    "CREATE TABLE egress_ceilings (org_id TEXT PRIMARY KEY, doc TEXT NOT NULL);"
+
+    "CREATE TABLE network_events (position INTEGER PRIMARY KEY AUTOINCREMENT,"
+    "  sandbox_id TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE,"
+    "  signature TEXT NOT NULL, doc TEXT NOT NULL, UNIQUE (sandbox_id, signature));"
+    "CREATE INDEX network_events_by_sandbox ON network_events (sandbox_id, position);"
+
+    "CREATE TABLE credentials (id TEXT PRIMARY KEY, org_id TEXT NOT NULL,"
+    "  request_id TEXT NOT NULL, name TEXT, deleted_at BIGINT NOT NULL, doc TEXT NOT NULL,"
+    "  UNIQUE (org_id, request_id));"
+    "CREATE INDEX credentials_by_org ON credentials (org_id, deleted_at, id, name);",
 };
 
 bool records_migrate(Db *db, Error **err)

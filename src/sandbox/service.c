@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "sandbox/capacity.h"
+#include "sandbox/egress/inside.h"
 #include "sandbox/pool.h"
 
 static bool find_default_shape(const Service *service, Shape *out, Error **err)
@@ -17,11 +18,12 @@ static bool find_default_shape(const Service *service, Shape *out, Error **err)
     return out->engine != NULL;
 }
 
-static bool start(Service *service, Error **err)
+static bool start(Service *service, const EgressConfig *egress, Error **err)
 {
     Shape shape;
 
-    if (!records_migrate(service->db, err) || !find_default_shape(service, &shape, err))
+    if (!records_migrate(service->db, err) || !find_default_shape(service, &shape, err) ||
+        !egress_open(service, egress, err))
         return false;
     service->pool = pool_new(service, &shape);
     service->journals_dir = dir_make(service->data_dir, "journals", 0700, err);
@@ -47,7 +49,7 @@ Service *service_open(const ServiceConfig *config, Error **err)
         .pin_lock = PTHREAD_MUTEX_INITIALIZER,
         .snapshot_pins = json_object(),
     };
-    return start(&service, err) ? &service : NULL;
+    return start(&service, config->egress, err) ? &service : NULL;
 }
 
 bool service_warm_up(Service *service, Error **err)
@@ -63,6 +65,7 @@ void service_stop(Service *service, int64_t deadline)
     pool_stop(service->pool);
     while (service->busy_workers > 0 && clock_monotonic() < deadline)
         clock_sleep(5 * MILLISECOND);
+    egress_close(service);
 }
 
 const ServiceSettings *service_settings(const Service *service)

@@ -3,6 +3,7 @@
 
 #include "auth/auth.h"
 #include "runtime/runtime.h"
+#include "sandbox/egress/config.h"
 
 typedef struct Service Service;
 
@@ -23,6 +24,7 @@ typedef struct {
 /* All borrowed, for as long as the service lives. */
 typedef struct {
     ServiceSettings settings;
+    const EgressConfig *egress;
     Db *db;
     Auth *auth;
     Runtime *runtime;

@@ -1,4 +1,5 @@
 /* Changes to a sandbox's settings. */
+#include "sandbox/egress/inside.h"
 #include "sandbox/steps.h"
 
 static void replace_setting(json_t **setting, json_t *wanted)
@@ -31,7 +32,7 @@ static bool resize(Sandbox *sandbox, SandboxRecord *draft, const OperationRecord
                               (uint32_t)MIN_OF(operation->vcpus, draft->vcpus), err);
 }
 
-bool step_update(Sandbox *sandbox, OperationRecord *operation, Error **err)
+static bool commit(Sandbox *sandbox, const OperationRecord *operation, Error **err)
 {
     LOCK_SCOPE(&sandbox->lock);
     AUTO_SANDBOX_RECORD SandboxRecord draft = sandbox_draft_for(sandbox, operation);
@@ -42,10 +43,24 @@ bool step_update(Sandbox *sandbox, OperationRecord *operation, Error **err)
     }
     replace_setting(&draft.metadata, operation->metadata);
     replace_setting(&draft.network_policy, operation->network_policy);
+    if (operation->network_policy)
+        draft.is_public_by_default = sandbox->service->egress->config->is_public_by_default;
     replace_setting(&draft.policy, operation->policy);
     /* A stricter policy starts counting now, and does not strike at once. */
     if (operation->policy)
         draft.accessed_at = draft.commanded_at = draft.updated_at;
-    return resize(sandbox, &draft, operation, err) &&
-           sandbox_save(sandbox, &draft, DB_DURABLE, err);
+    if (!resize(sandbox, &draft, operation, err) || !sandbox_save(sandbox, &draft, DB_DURABLE, err))
+        return false;
+    egress_refresh(sandbox);
+    return true;
+}
+
+bool step_update(Sandbox *sandbox, OperationRecord *operation, Error **err)
+{
+    if (!commit(sandbox, operation, err))
+        return false;
+    /* Only now, or a guest that does not answer could put off a stricter policy. */
+    if (operation->network_policy)
+        egress_prepare(sandbox, sandbox->machine);
+    return true;
 }

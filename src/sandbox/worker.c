@@ -1,6 +1,7 @@
 /* Runs a sandbox's operations, one after another, on a thread that lives while there are any. */
 #include "base/log.h"
 #include "sandbox/capacity.h"
+#include "sandbox/egress/inside.h"
 #include "sandbox/isolation.h"
 #include "sandbox/steps.h"
 
@@ -146,6 +147,10 @@ static void look_after_machine(Sandbox *sandbox)
 {
     AUTO_ERROR Error *cause = NULL;
 
+    /* The last server may have stopped halfway, or have had other authorities. */
+    if (sandbox->was_adopted)
+        egress_prepare(sandbox, sandbox->machine);
+    sandbox->was_adopted = false;
     if (!sandbox->machine)
         return;
     machine_tend(sandbox->machine);

@@ -5,6 +5,7 @@ guest_files = custom_target(
     guest / 'enter.sh',
     guest / 'kernel/build.sh',
     guest / 'kernel/modules',
+    guest / 'mirrors.sh',
     guest / 'seed/build.sh',
     guest / 'seed/customize.sh',
     guest / 'seed/manifest.json',

@@ -1,6 +1,8 @@
 #pragma once
 
 #include "api/api.h"
+#include "sandbox/service.h"
 
 /* /admin/api/v1: organizations, their users and their API keys. */
 void admin_add_routes(Api *api);
+void admin_add_egress_routes(Api *api, Service *service);

@@ -28,6 +28,11 @@ bool space_find_session(ApiCall *call, SessionRecord *out, Error **err);
 Handler space_list_snapshots, space_get_snapshot, space_delete_snapshot;
 /* inspect_routes.c */
 Handler space_stats, space_metrics_stream, space_operation_events, space_lifecycle_events;
+/* network_routes.c */
+Handler space_network_policy, space_network_events, space_list_egress_profiles;
+/* credential_routes.c */
+Handler space_create_credential, space_list_credentials, space_get_credential,
+    space_update_credential, space_delete_credential;
 /* record_route.c */
 Handler space_record;
 /* runtime_routes.c */

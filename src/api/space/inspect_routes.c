@@ -2,6 +2,7 @@
 #include "api/failure.h"
 #include "api/space/handlers.h"
 #include "api/space/views.h"
+#include "sandbox/egress/egress.h"
 
 enum { EVENT_BATCH = 500 };
 
@@ -12,7 +13,7 @@ bool space_stats(ApiCall *call, Error **err)
 
     return space_sandbox_id(call, &id, err) &&
            sandboxes_usage(call->context, call->caller.org_id, id, &usage, err) &&
-           api_reply(call, 200, stats_view(id, &usage));
+           api_reply(call, 200, stats_view(id, &usage, egress_stats(call->context, id)));
 }
 
 bool space_metrics_stream(ApiCall *call, Error **err)
@@ -26,7 +27,7 @@ bool space_metrics_stream(ApiCall *call, Error **err)
         return false;
     EventSink sink = sink_begin(call, 200);
     do {
-        sink_send(&sink, "metrics", 0, stats_view(id, &usage));
+        sink_send(&sink, "metrics", 0, stats_view(id, &usage, egress_stats(call->context, id)));
         if (!sink_pause(&sink))
             return true;
         clock_sleep(SECOND);

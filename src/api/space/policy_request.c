@@ -1,11 +1,9 @@
-/* The idle policy and the network policy. */
-#include <stdio.h>
-
+/* The idle policy. */
 #include "api/space/requests.h"
 #include "base/bytes.h"
 #include "sandbox/policy.h"
 
-enum { CONDITION_SETS_MAX = 100, SET_NAME_MAX = 128, DESTINATIONS_MAX = 4096 };
+enum { CONDITION_SETS_MAX = 100, SET_NAME_MAX = 128 };
 
 bool read_whole_seconds(const Fields *in, const char *key, FieldNeed need, int64_t *out,
                         Error **err)
@@ -35,15 +33,6 @@ bool read_idle_timeout(const Fields *body, json_t **out, Error **err)
     policy.rests_by_default = action < 0;
     *out = policy_to_json(&policy);
     return true;
-}
-
-static bool item_fields(const Fields *in, const char *key, json_t *array, size_t index, Fields *out,
-                        Error **err)
-{
-    out->object = json_array_get(array, index);
-    snprintf(out->path, sizeof out->path, "%.64s.%.32s[%zu]", in->path, key, index);
-    return json_is_object(out->object) ||
-           field_fail(in, key, err, ERR_MALFORMED, "must hold only objects");
 }
 
 static bool read_wake(const Fields *in, Policy *policy, Error **err)
@@ -153,7 +142,7 @@ bool read_lifecycle(const Fields *policy, json_t **out, Error **err)
     read.stage_count = json_array_size(stages);
     for (size_t i = 0; i < read.stage_count; i++) {
         Fields stage;
-        if (!item_fields(policy, "stages", stages, i, &stage, err) ||
+        if (!field_item(policy, "stages", i, &stage, err) ||
             !read_stage(&stage, &sets, &read.stages[i], &set_names[i], err))
             return false;
         for (size_t j = 0; j < i; j++) {
@@ -163,72 +152,5 @@ bool read_lifecycle(const Fields *policy, json_t **out, Error **err)
         }
     }
     *out = policy_to_json(&read);
-    return true;
-}
-
-static bool read_destinations(const Fields *in, const char *key, json_t **out, Error **err)
-{
-    static const char *const kinds[] = { "ip", "cidr", "domain", "wildcard_domain", NULL };
-
-    if (!field_array(in, key, FIELD_OPTIONAL, 0, DESTINATIONS_MAX, out, err))
-        return false;
-    for (size_t i = 0; i < json_array_size(*out); i++) {
-        Fields destination;
-        int named = 0;
-        if (!item_fields(in, key, *out, i, &destination, err))
-            return false;
-        for (const char *const *kind = kinds; *kind; kind++) {
-            const char *text = NULL;
-            if (!field_text(&destination, *kind, FIELD_OPTIONAL, 1, 256, &text, err))
-                return false;
-            named += text != NULL;
-        }
-        if (named != 1)
-            return field_fail(in, key, err, ERR_MALFORMED,
-                              "needs one of ip, cidr, domain and wildcard_domain in each item");
-    }
-    return true;
-}
-
-static bool refuse_egress(const Fields *in, const char *key, Error **err)
-{
-    field_fill_error(in, key, err, ERR_PRECONDITION,
-                     "cannot be honoured: this server lets no traffic out of a sandbox");
-    return error_detail(err, "reason", "egress_unavailable");
-}
-
-bool read_network_policy(const Fields *policy, json_t **out, Error **err)
-{
-    static const char *const versions[] = { "v1", NULL };
-    static const char *const actions[] = { "deny", "allow", NULL };
-    static const char *const switches[] = { "off", "on", NULL };
-    static const char *const known[] = { "default_action", "allow", "deny", NULL };
-    json_t *allowed = NULL;
-    json_t *denied = NULL;
-    json_t *credential_rules = NULL;
-    int version = 0;
-    int allows_by_default = 0;
-    int intercepts = 0;
-    Fields egress;
-
-    if (!policy->object)
-        return true;
-    if (!field_enum(policy, "version", FIELD_OPTIONAL, versions, &version, err) ||
-        !field_object(policy, "egress", FIELD_REQUIRED, &egress, err) ||
-        !field_enum(&egress, "default_action", FIELD_REQUIRED, actions, &allows_by_default, err) ||
-        !read_destinations(&egress, "allow", &allowed, err) ||
-        !read_destinations(&egress, "deny", &denied, err) || !fields_strict(&egress, known, err) ||
-        !field_enum(policy, "tls_interception", FIELD_OPTIONAL, switches, &intercepts, err) ||
-        !field_array(policy, "network_credential_rules", FIELD_OPTIONAL, 0, DESTINATIONS_MAX,
-                     &credential_rules, err))
-        return false;
-
-    if (allows_by_default || json_array_size(allowed))
-        return refuse_egress(&egress, allows_by_default ? "default_action" : "allow", err);
-    if (intercepts || json_array_size(credential_rules))
-        return refuse_egress(policy, intercepts ? "tls_interception" : "network_credential_rules",
-                             err);
-    *out = json_pack("{ss s{ss s[] so}}", "version", "v1", "egress", "default_action", "deny",
-                     "allow", "deny", denied ? json_incref(denied) : json_array());
     return true;
 }

@@ -3,6 +3,7 @@
 #include "api/space/handlers.h"
 #include "api/space/views.h"
 #include "sandbox/commands.h"
+#include "sandbox/egress/egress.h"
 #include "sandbox/snapshots.h"
 
 enum { RECORD_FORMAT = 1, ITEMS_MAX = 10000 };
@@ -78,11 +79,6 @@ static json_t *describe(const SandboxView *view)
     for (size_t i = 0; i < COUNT_OF(kept); i++)
         json_object_set(out, kept[i], json_object_get(sandbox, kept[i]));
     json_object_set_new(out, "deleted_at", json_timestamp(record->deleted_at));
-    json_object_set_new(out, "network_policy",
-                        record->network_policy
-                            ? json_incref(record->network_policy)
-                            : json_pack("{ss s{ss s[] s[]}}", "version", "v1", "egress",
-                                        "default_action", "deny", "allow", "deny"));
     return out;
 }
 
@@ -103,7 +99,13 @@ bool space_record(ApiCall *call, Error **err)
         !snapshots_list(service, org_id, id, newest, ITEMS_MAX, add_snapshot, &snapshots, err))
         return false;
 
+    AUTO_JSON json_t *events = egress_events(service, id, 0, NETWORK_EVENTS_MAX, err);
+    if (!events)
+        return false;
+
     json_t *out = describe(&view);
+    json_object_set_new(out, "network_policy", egress_describe(service, &view.record));
+    json_object_set_new(out, "network_events", network_events_view(events));
     json_object_set_new(out, "commands", take_reversed(&commands));
     json_object_set_new(out, "operations", take_reversed(&operations));
     json_object_set_new(out, "truncated", json_boolean(commands.has_more || operations.has_more));

@@ -34,4 +34,3 @@ bool read_whole_seconds(const Fields *in, const char *key, FieldNeed need, int64
 /* From `idle_timeout` and `idle_action`. */
 bool read_idle_timeout(const Fields *body, json_t **out, Error **err);
 bool read_lifecycle(const Fields *policy, json_t **out, Error **err);
-bool read_network_policy(const Fields *policy, json_t **out, Error **err);

@@ -1,3 +1,4 @@
+#include "api/space/network_request.h"
 #include "api/space/requests.h"
 #include "base/utf8.h"
 #include "sandbox/sandboxes.h"

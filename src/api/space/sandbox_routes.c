@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "api/space/handlers.h"
+#include "api/space/network_request.h"
 #include "api/space/requests.h"
 #include "api/space/views.h"
 
@@ -44,6 +45,16 @@ bool space_get_operation(ApiCall *call, Error **err)
            api_reply(call, 200, operation_view(&operation));
 }
 
+static bool read_profiles_header(const ApiCall *call, json_t **out, Error **err)
+{
+    const char *name = "X-Space-Egress-Profiles";
+    const char *header = http_header(call->http, name);
+
+    if (http_header_at(call->http, name, 1))
+        return error_set(err, ERR_INVALID, "%s must be sent only once", name);
+    return !header || (*out = read_profile_choice(header, err));
+}
+
 bool space_create(ApiCall *call, Error **err)
 {
     AUTO_SANDBOX_RECORD SandboxRecord sandbox = { 0 };
@@ -53,7 +64,8 @@ bool space_create(ApiCall *call, Error **err)
     Fields body;
 
     if (!api_body(call, &body, err) ||
-        !read_create(&body, service_settings(call->context), &sandbox, &how, err))
+        !read_create(&body, service_settings(call->context), &sandbox, &how, err) ||
+        !read_profiles_header(call, &how.profile_choice, err))
         return false;
     AUTO_JSON json_t *request = json_pack("[oo]", members_to_json(sandbox_members, &sandbox),
                                           members_to_json(operation_members, &how));

@@ -8,6 +8,7 @@
 #include "api/space/handlers.h"
 
 #define SANDBOX "/sandboxes/{sandbox_id}"
+#define CREDENTIAL "/credential-references/{credential_reference_id}"
 #define ROUTE(method, pattern, handler)                                                            \
     {                                                                                              \
         method, pattern, API_MANAGEMENT, API_FLAT, handler                                         \
@@ -82,6 +83,15 @@ static const ApiRoute management[] = {
     ROUTE("GET", "/snapshots", space_list_snapshots),
     ROUTE("GET", "/snapshots/{snapshot_id}", space_get_snapshot),
     ROUTE("DELETE", "/snapshots/{snapshot_id}", space_delete_snapshot),
+
+    ROUTE("GET", SANDBOX "/network-policy", space_network_policy),
+    ROUTE("GET", SANDBOX "/network-events", space_network_events),
+    ROUTE("GET", "/egress-profiles", space_list_egress_profiles),
+    ROUTE("POST", "/credential-references", space_create_credential),
+    ROUTE("GET", "/credential-references", space_list_credentials),
+    ROUTE("GET", CREDENTIAL, space_get_credential),
+    ROUTE("PATCH", CREDENTIAL, space_update_credential),
+    ROUTE("DELETE", CREDENTIAL, space_delete_credential),
 
     ROUTE("GET", SANDBOX "/stats", space_stats),
     ROUTE("GET", SANDBOX "/metrics-stream", space_metrics_stream),

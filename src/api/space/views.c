@@ -270,13 +270,8 @@ json_t *snapshot_view(const SnapshotRecord *record)
     return out;
 }
 
-json_t *stats_view(Id sandbox_id, const JailUsage *usage)
+json_t *stats_view(Id sandbox_id, const JailUsage *usage, GatewayStats gateway)
 {
-    /* No traffic leaves a sandbox, so there is no gateway and nothing for it to count. */
-    static const char *const gateway_counters[] = { "tcp_active_connections",
-                                                    "tcp_total_connections",
-                                                    "tcp_denied_connections", "udp_active_mappings",
-                                                    "bytes_forwarded" };
     long long period = usage->cpu_period_usec;
     json_t *out = json_object();
 
@@ -292,8 +287,27 @@ json_t *stats_view(Id sandbox_id, const JailUsage *usage)
     set(out, "pids_current", json_integer(usage->pids_current));
     set(out, "network_tx_bytes", json_integer(usage->network_tx_bytes));
     set(out, "network_rx_bytes", json_integer(usage->network_rx_bytes));
-    set(out, "net_gateway_reachable", json_false());
-    for (size_t i = 0; i < COUNT_OF(gateway_counters); i++)
-        set(out, gateway_counters[i], json_integer(0));
+    set(out, "net_gateway_reachable", json_boolean(gateway.is_reachable));
+    set(out, "tcp_active_connections", json_integer(gateway.active_connections));
+    set(out, "tcp_total_connections", json_integer(gateway.total_connections));
+    set(out, "tcp_denied_connections", json_integer(gateway.denied_connections));
+    set(out, "udp_active_mappings", json_integer(0)); /* UDP is never forwarded */
+    set(out, "bytes_forwarded", json_integer(gateway.bytes_forwarded));
     return out;
+}
+
+json_t *network_events_view(const json_t *rows)
+{
+    json_t *events = json_array();
+    const json_t *row;
+    size_t index;
+
+    json_array_foreach (rows, index, row) {
+        json_t *event = json_copy(json_object_get(row, "doc"));
+        set(event, "position", json_integer(json_get_int(row, "position")));
+        set(event, "time", json_timestamp(json_get_int(event, "time")));
+        set(event, "last_time", json_timestamp(json_get_int(event, "last_time")));
+        json_array_append_new(events, event);
+    }
+    return events;
 }

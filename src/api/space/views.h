@@ -18,7 +18,9 @@ json_t *operation_event_view(const json_t *row);
 json_t *command_view(const CommandRecord *record, const Token *token);
 json_t *process_view(const CommandRecord *record);
 json_t *snapshot_view(const SnapshotRecord *record);
-json_t *stats_view(Id sandbox_id, const JailUsage *usage);
+json_t *stats_view(Id sandbox_id, const JailUsage *usage, GatewayStats gateway);
+/* An array, from the rows of egress_events. */
+json_t *network_events_view(const json_t *rows);
 
 /* Such as "30s" or "0.25s"; null for 0. */
 json_t *duration_view(int64_t duration);

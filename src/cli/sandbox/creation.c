@@ -1,6 +1,7 @@
 #include "cli/sandbox/creation.h"
 
 #include "base/log.h"
+#include "cli/egress/policy.h"
 #include "cli/interrupt.h"
 #include "cli/sandbox/lookup.h"
 
@@ -36,8 +37,12 @@ static bool resolve_snapshot(Creation *creation, Error **err)
 
 static bool send_request(Creation *creation, int prefer_wait, Error **err)
 {
-    Transfer create = { "POST", "/v1/sandboxes", .body = creation->request,
-                        .idempotency_key = creation->key.text, .prefer_wait = prefer_wait };
+    Transfer create = { "POST",
+                        "/v1/sandboxes",
+                        .body = creation->request,
+                        .idempotency_key = creation->key.text,
+                        .egress_profiles = creation->egress_profiles,
+                        .prefer_wait = prefer_wait };
 
     creation->was_sent = true;
     creation->accepted = client_call(creation->client, create, err);
@@ -50,6 +55,8 @@ bool creation_run(Creation *creation, Error **err)
 {
     creation->key = id_new();
     if (!check_name(creation, err) || !resolve_snapshot(creation, err) ||
+        !policy_resolve_secrets(creation->client,
+                                json_object_get(creation->request, "network_policy"), err) ||
         !send_request(creation, CLIENT_WAIT_SECONDS, err) ||
         !client_await(creation->client, creation->accepted, deadline_in(CREATE_TIME), err))
         return error_wrap(err, "create a sandbox");
@@ -70,6 +77,7 @@ bool creation_undo(Creation *creation, Error **err)
 void creation_free(Creation *creation)
 {
     json_decref(creation->request);
+    free(creation->egress_profiles);
     json_decref(creation->accepted);
     *creation = (Creation){ 0 };
 }

@@ -6,6 +6,7 @@
 typedef struct {
     Client *client;
     json_t *request;
+    char *egress_profiles; /* or NULL */
     Id key;
     bool was_sent;
     json_t *accepted;

@@ -1,6 +1,7 @@
 /* `berth create`, `berth rm`, and the commands that change a sandbox's state. */
 #include "cli/commands.h"
 #include "cli/connection.h"
+#include "cli/egress/policy.h"
 #include "cli/interrupt.h"
 #include "cli/sandbox/creation.h"
 #include "cli/sandbox/filter.h"
@@ -18,7 +19,8 @@ static bool print_created(const Creation *creation, const Settings *settings, Er
 
 static bool create(Client *client, const Settings *settings, Error **err)
 {
-    AUTO_CREATION Creation creation = { client, .request = request_for_sandbox(settings, err) };
+    AUTO_CREATION Creation creation = { client, .request = request_for_sandbox(settings, err),
+                                        .egress_profiles = profiles_from_flags(settings) };
     AUTO_ERROR Error *failure = NULL;
 
     if (!creation.request || !interrupt_watch(err))

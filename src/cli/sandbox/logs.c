@@ -5,6 +5,7 @@
 
 #include "cli/commands.h"
 #include "cli/connection.h"
+#include "cli/egress/events.h"
 #include "cli/process/process.h"
 #include "cli/sandbox/lookup.h"
 #include "cli/terminal.h"
@@ -103,12 +104,18 @@ static void await_followers(Logs *logs, const sigset_t *child_ended)
 
 int command_logs(const Settings *settings, Error **err)
 {
+    if (settings->of_network ? settings->operands.count > 1 : settings->json) {
+        error_fill(err, ERR_INVALID,
+                   settings->of_network ? "--network takes no command's id"
+                                        : "--json needs --network");
+        return EXIT_USAGE;
+    }
     AUTO_CONNECTION Connection connection;
     if (!connection_open(&connection, settings, false, err))
         return EXIT_FAILURE;
     AUTO_FREE char *id = lookup_sandbox_id(&connection.client, settings->operands.items[0], err);
-    if (!id)
-        return EXIT_FAILURE;
+    if (!id || settings->of_network)
+        return exit_status(id && network_events_print(&connection.client, settings, id, err));
 
     AUTO_JSON json_t *seen = json_object();
     Logs logs = { &connection.client, settings, id, .seen = seen };

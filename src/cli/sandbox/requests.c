@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "cli/egress/policy.h"
+
 json_t *request_text(const char *text, Error **err)
 {
     json_t *value = json_string(text);
@@ -48,6 +50,11 @@ json_t *request_for_sandbox(const Settings *settings, Error **err)
         error_fill(err, ERR_INVALID, "--snapshot cannot go with --template");
         return NULL;
     }
+    json_t *policy = NULL;
+    if (!policy_from_flags(settings, &policy, err))
+        return NULL;
+    json_object_set_new(request, "network_policy", policy);
+
     bool made =
         request_set_text(request, "snapshot", snapshot, err) &&
         request_set_text(request, "template", snapshot ? NULL : settings->run.template, err) &&

@@ -3,10 +3,8 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/seccomp.h>
-#include <net/if.h>
 #include <sched.h>
 #include <sys/file.h>
-#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/resource.h>
@@ -15,6 +13,7 @@
 #include "base/file.h"
 #include "launcher/container/filter.h"
 #include "launcher/container/parts.h"
+#include "launcher/dead_end.h"
 #include "launcher/jail_steps.h"
 #include "link/container_entry.h"
 #include "volume/loop.h"
@@ -109,15 +108,18 @@ static void set_agent_allowances(void)
         setpriority(PRIO_PROCESS, 0, -20);
 }
 
-static bool start_network(int proc, uid_t first_id, Error **err)
+/* Before the stage hides /proc, and so that it belongs to the host's user namespace. */
+static int make_dead_end(Error **err)
+{
+    return dead_end_enter_new(err) ? file_open(AT_FDCWD, "/proc/self/ns/net", O_RDONLY, err) : -1;
+}
+
+static bool start_network(int proc, int dead_end, uid_t first_id, Error **err)
 {
     AUTO_FREE char *groups = xasprintf("%u %u", first_id, first_id + UINT16_MAX);
-    AUTO_CLOSE int control = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    struct ifreq request = { .ifr_name = "lo", .ifr_flags = IFF_UP };
 
-    if (control < 0 || ioctl(control, SIOCSIFFLAGS, &request) < 0)
-        return error_errno(err, "bring up lo");
-    return file_put(proc, "sys/net/ipv4/ping_group_range", groups, err);
+    return dead_end_wire(proc, dead_end, err) &&
+           file_put(proc, "sys/net/ipv4/ping_group_range", groups, err);
 }
 
 /* System V objects outlive their processes, so no killing would free the memory that they hold. */
@@ -183,7 +185,8 @@ static bool enter(const void *argument, Error **err)
     RootPlan root = { plan->spec, plan->cgroup, .template_device = plan->template_device };
     int passed[CONTAINER_FD_END + 1];
 
-    if (!cgroup_enter_legacy(plan->cgroup, err) || !jail_detach(err))
+    if (!cgroup_enter_legacy(plan->cgroup, err) || !jail_detach(err) ||
+        (passed[CONTAINER_FD_DEAD_END] = make_dead_end(err)) < 0)
         return false;
     set_agent_allowances();
     int loop = loop_attach_as(plan->fds[CONTAINER_GIVEN_DISK], LOOP_DIRECT, err);
@@ -196,7 +199,8 @@ static bool enter(const void *argument, Error **err)
     root.disk_device = disk_device;
     root.proc = mount_new("proc", "proc", NULL, MOUNT_INERT, err);
     root.user_namespace = root.proc < 0 ? -1 : users_make_namespaces(root.proc, root.first_id, err);
-    if (root.user_namespace < 0 || !start_network(root.proc, root.first_id, err) ||
+    if (root.user_namespace < 0 ||
+        !start_network(root.proc, passed[CONTAINER_FD_DEAD_END], root.first_id, err) ||
         !limit_ipc(root.proc, plan->spec->memory_mib, err))
         return false;
     passed[CONTAINER_FD_IDENTITY] = root_build(&root, err);

@@ -21,7 +21,7 @@ static int make_noise(void **state)
 static LinkMessage random_message(uint64_t *seed, bool from_host)
 {
     LinkMessage message = { .type = from_host
-                                        ? LINK_HELLO + seeded_below(seed, LINK_TERMINAL)
+                                        ? LINK_HELLO + seeded_below(seed, LINK_TRUST)
                                         : LINK_WELCOME +
                                               seeded_below(seed, LINK_FAILED - LINK_WELCOME + 1) };
 
