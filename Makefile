@@ -3,7 +3,7 @@
 # A root process must leave no files in the checkout.
 PYTHON := .venv/bin/python -B
 
-.PHONY: build run test test-unit test-e2e test-kvm bench lint format clean
+.PHONY: build run test test-unit test-e2e test-kvm fuzz bench lint format clean
 .NOTPARALLEL:
 
 build:
@@ -38,6 +38,10 @@ test-kvm:
 		--runtimes '$(RUNTIMES)' $(if $(JOBS),--jobs '$(JOBS)') $(if $(RESUME),--resume) \
 		$(KVM_ARGS) -- $(PYTEST_ARGS)
 
+fuzz:
+	@scripts/setup build fuzz
+	@scripts/fuzz $(or $(SECONDS_EACH),60)
+
 bench:
 	@scripts/setup build run bench python
 	@scripts/build
@@ -55,4 +59,4 @@ format:
 	@.venv/bin/ruff format --quiet
 
 clean:
-	rm -rf build build-lint build-sanitize .mypy_cache .ruff_cache
+	rm -rf build build-fuzz build-lint build-sanitize .mypy_cache .ruff_cache

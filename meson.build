@@ -57,3 +57,6 @@ cmocka = dependency('cmocka', required: get_option('unit_tests'))
 if cmocka.found()
   subdir('tests/unit')
 endif
+if cmocka.found() or get_option('fuzzers')
+  subdir('tests/fuzz')
+endif

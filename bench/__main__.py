@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Callable
 
-from bench import commands, container, idle, lasting, transfers
+from bench import commands, container, egress, idle, lasting, transfers
 from bench.host import describe_host, find_runtimes
 from bench.report import Report
 
@@ -21,6 +21,7 @@ CONTAINER_SUITES: Suites = {
     "commands": container.run_commands,
     "idle": container.run_idle,
     "transfers": transfers.run,
+    "egress": egress.run,
 }
 QEMU_SUITES: Suites = {**VM_SUITES, "transfers": transfers.run}
 SUITES = {"fc": VM_SUITES, "qemu": QEMU_SUITES, "container": CONTAINER_SUITES}

@@ -34,8 +34,9 @@ ask_npm() {
 }
 
 cd /
-ask_pip 2>/dev/null
+ask_pip 2>/dev/null &
 ask_npm 2>/dev/null
+wait
 if [ "$1" = template ]; then
     sed -n 's/^URIs: \(.*-security\)$/apt default security \1/p; t; s/^URIs: /apt default index /p' \
         /etc/apt/sources.list.d/debian.sources

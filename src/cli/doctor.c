@@ -3,6 +3,7 @@
 #include "base/utf8.h"
 #include "cli/checks.h"
 #include "cli/commands.h"
+#include "cli/egress/containment.h"
 #include "cli/interrupt.h"
 #include "cli/privilege.h"
 #include "cli/terminal.h"
@@ -86,6 +87,8 @@ int command_doctor(const Settings *settings, Error **err)
 {
     Doctor doctor = { 0 };
 
+    if (settings->containment)
+        return containment_check(settings, err);
     /* Where this fails, the first check says so. */
     privilege_gain(settings, "to try namespaces, cgroups and devices", NULL);
     if (!interrupt_watch(err))

@@ -44,6 +44,8 @@ cli_dep = declare_dependency(
     'destroy.c',
     'doctor.c',
     'egress/configuration.c',
+    'egress/containment.c',
+    'egress/decoys.c',
     'egress/events.c',
     'egress/policy.c',
     'egress/registries.c',

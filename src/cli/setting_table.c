@@ -64,7 +64,7 @@ const Setting setting_table[] = {
     { "enable-runtime", "NAME", SETTING_RUNTIMES, AT(enable_runtime),
       SERVERS | COMMAND_DOCTOR | COMMAND_RUNTIME_LIST,
       .help = "Allow `container`, which shares the host's kernel; takes a list" },
-    { "default-runtime", "NAME", SETTING_RUNTIME, AT(default_runtime), CHOOSERS,
+    { "default-runtime", "NAME", SETTING_RUNTIME, AT(default_runtime), CHOOSERS | COMMAND_DOCTOR,
       .help = "The runtime of a create that names none; else the stored one, or fc" },
     { "log-level", "LEVEL", SETTING_LEVEL, AT(log_level), EVERY_COMMAND,
       "The least level that is logged", .preset = "info" },

@@ -88,7 +88,7 @@ bool machine_replace_disk(Machine *machine, Id source, int64_t disk_mib, Error *
 /* Runs a few commands, so that their files are cached and, under emulation, their code is
  * translated. Each of `commands`, which end with an empty one, is an argv as the link has it. */
 bool machine_warm(Machine *machine, const char *user, const Bytes commands[], Error **err);
-/* Runs it with `sh -c` as root, drops its output, and waits for its end, whatever its status. */
+/* Runs it with `sh -c` as root, and drops its output. It must end with status 0. */
 bool machine_run_script(Machine *machine, const char *script, int64_t timeout, Error **err);
 /* Has the guest write out its files. Before a snapshot of memory, an emulated one also gets ready
  * for a quick first command in its clones. */

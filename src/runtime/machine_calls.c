@@ -122,12 +122,16 @@ bool machine_run_script(Machine *machine, const char *script, int64_t timeout, E
     bool answered;
 
     buffer_printf(&argv, "sh%c-c%cexec >/dev/null 2>&1\n%s%c", 0, 0, script, 0);
-    return run(machine,
-               (LinkMessage){ .type = LINK_START,
-                              .time = (uint64_t)timeout,
-                              .user = bytes_of_text("0"),
-                              .argv = buffer_bytes(&argv) },
-               &answered, err);
+    bool has_run = run(machine,
+                       (LinkMessage){ .type = LINK_START,
+                                      .time = (uint64_t)timeout,
+                                      .user = bytes_of_text("0"),
+                                      .argv = buffer_bytes(&argv) },
+                       &answered, err);
+    if (has_run || !answered)
+        return has_run;
+    return error_set(err, ERR_PRECONDITION,
+                     "`sh` could not run it, or it did not end with status 0");
 }
 
 bool machine_flush(Machine *machine, bool before_memory_snapshot, int64_t deadline, Error **err)

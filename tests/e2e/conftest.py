@@ -4,10 +4,11 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 
 import pytest
+from egress_support import Internet, open_internet, policy, set_policy
 from files_support import Files
 from port_support import DOMAIN, Site
 
-from harness import Client, Sandbox, Server
+from harness import Client, Json, Sandbox, Server
 
 LOG_TAIL = 8000
 servers_of_test = pytest.StashKey[list[Server]]()
@@ -81,6 +82,44 @@ def site() -> Iterator[Site]:
         shared = Site(own, serving)
         shared.start_services()
         yield shared
+
+
+@pytest.fixture(scope="session")
+def shared_internet() -> Iterator[Internet]:
+    with open_internet() as shared:
+        yield shared
+
+
+@pytest.fixture
+def internet(shared_internet: Internet) -> Internet:
+    """Servers beyond the gateway, which have seen nothing yet."""
+    shared_internet.reset()
+    return shared_internet
+
+
+@pytest.fixture(scope="session")
+def egress_server(shared_internet: Internet) -> Iterator[Server]:
+    """Shared. It resolves names there, and trusts those servers' authority."""
+    with Server("--pool", "0", *shared_internet.flags) as shared:
+        yield shared
+
+
+@pytest.fixture(scope="session")
+def egress_sandbox(egress_server: Server) -> Iterator[Sandbox]:
+    with egress_server.create() as shared:
+        yield shared
+
+
+@pytest.fixture
+def under(egress_sandbox: Sandbox, internet: Internet) -> Iterator[Callable[..., Sandbox]]:
+    """Gives a shared sandbox that has been put under a policy. Its earlier events stay."""
+
+    def put(wanted: Json) -> Sandbox:
+        set_policy(egress_sandbox, wanted)
+        return egress_sandbox
+
+    yield put
+    put(policy())
 
 
 @pytest.fixture

@@ -121,7 +121,8 @@ def test_the_hosts_network_is_out_of_reach(inside):
             f"socket.socket(socket.AF_UNIX).connect({name!r})",
         ):
             assert attempt(inside, dial) == errno.ECONNREFUSED
-    assert inside.output("tail -n +2 /proc/net/route; tail -n +2 /proc/net/unix") == ""
+    assert inside.output("tail -n +2 /proc/net/unix") == ""
+    assert inside.output("ls /sys/class/net").split() == ["eth0", "lo"]
 
 
 def test_no_other_sandbox_shows(server, inside, neighbour):

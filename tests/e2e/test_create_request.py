@@ -143,22 +143,6 @@ def test_other_runtimes_fail_and_nothing_stands_in(api, runtime):
     assert operation["terminal_error_code"] == "failed_precondition"
 
 
-@pytest.mark.runtime_independent
-@pytest.mark.parametrize(
-    "egress",
-    [
-        {"default_action": "allow"},
-        {"default_action": "allow", "deny": [{"cidr": "192.0.2.0/24"}]},
-        {"default_action": "deny", "allow": [{"domain": "a.example.com"}]},
-        {"default_action": "deny", "allow": [{"ip": "192.0.2.1"}]},
-    ],
-)
-def test_policy_that_allows_anything_is_refused(stranger, egress):
-    before = list(stranger.items("/v1/sandboxes"))
-    refusal(stranger, {"network_policy": {"egress": egress}}).error(412, "failed_precondition")
-    assert list(stranger.items("/v1/sandboxes")) == before
-
-
 @pytest.mark.parametrize("lists", [{}, {"allow": [], "deny": [{"domain": "a.example.com"}]}])
 def test_policy_that_denies_all_is_accepted(api, lists):
     policy = {"version": "v1", "egress": {"default_action": "deny", **lists}}

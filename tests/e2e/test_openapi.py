@@ -9,6 +9,7 @@ from urllib.parse import urlencode
 
 import pytest
 from contract import FOREVER, NO_SUCH_TEMPLATE, SEED, unknown_id
+from egress_support import credential_rule, injecting
 from jsonschema import Draft202012Validator, ValidationError
 from lifecycle_support import fullest
 from openapi_spec_validator import validate
@@ -322,6 +323,30 @@ def visit_lifecycle(tour: Tour) -> None:
     tour.operate("killSandbox")
 
 
+def visit_egress(tour: Tour, admin_token: str) -> None:
+    body = {"provider": "local", "request_id": new_key(), "value": "a"}
+    reference = tour.call("createCredentialReference", body)["credential_reference_id"]
+    tour.ids["credential_reference_id"] = reference
+    assert tour.call("listCredentialReferences")["data"]
+    tour.call("getCredentialReference")
+    tour.call("updateCredentialReference", {"value": "b"})
+
+    exempt = [{"ip": "192.0.2.1", "ports": [443]}]
+    wanted = injecting(credential_rule(reference), tls_interception_exemptions=exempt)
+    tour.operate("updateSandbox", {"network_policy": {"mode": "set", "policy": wanted}})
+    assert tour.call("getNetworkPolicy")["effective"]["credential_rules"]
+    list(tour.start(["curl", "http://denied.example.com"]))
+    assert tour.call("listNetworkEvents")["data"]
+    tour.operate("updateSandbox", {"network_policy": {"mode": "inherit_template_default"}})
+    tour.call("deleteCredentialReference")
+
+    tour.ids["name"] = tour.call("listEgressProfiles")["data"][0]["name"]
+    tour.call("applyEgressProfile", token=admin_token)
+    tour.call("setEgressCeiling", {"default_action": "allow"}, token=admin_token)
+    tour.call("getEgressCeiling", token=admin_token)
+    tour.call("deleteEgressCeiling", token=admin_token)
+
+
 def test_real_replies_of_every_operation_fit_the_document(server, full):
     tour = Tour(full, server.api)
     visit_platform(tour, server.credentials)
@@ -343,6 +368,7 @@ def test_real_replies_of_every_operation_fit_the_document(server, full):
         visit_sessions(tour)
         visit_files(tour)
         visit_ports(tour)
+        visit_egress(tour, server.log_in().token)
         visit_snapshots(tour)
         visit_lifecycle(tour)
         tour.operate("deleteSandbox")

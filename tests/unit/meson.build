@@ -10,6 +10,7 @@ unit_folders = [
   'template',
   'catalog',
   'runtime',
+  'gateway',
   'auth',
   'sandbox',
   'api',

@@ -41,8 +41,9 @@ static bool read_name(const Fields *body, const char **out, Error **err)
         "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-";
 
     return field_text(body, "name", FIELD_OPTIONAL, 1, CREDENTIAL_NAME_MAX, out, err) &&
-           (!*out || !(*out)[strspn(*out, letters)] ||
-            field_fail(body, "name", err, ERR_INVALID, "takes only letters, digits and . _ -"));
+           (!*out || (!(*out)[strspn(*out, letters)] && !id_is_set(id_of(*out))) ||
+            field_fail(body, "name", err, ERR_INVALID,
+                       "takes only letters, digits and . _ -, and must not look like an id"));
 }
 
 bool space_create_credential(ApiCall *call, Error **err)

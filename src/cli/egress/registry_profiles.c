@@ -148,7 +148,8 @@ static json_t *profile_for_apt(const char *on_host, const char *in_template)
     }
     if (edits.len)
         json_object_set_new(profile, "setup",
-                            json_sprintf("sed -i%s /etc/apt/sources.list /etc/apt/sources.list.d/*",
+                            json_sprintf("[ ! -d /etc/apt ] || find /etc/apt -path "
+                                         "'/etc/apt/sources.list*' -type f -exec sed -i%s {} +",
                                          buffer_text(&edits)));
     return profile;
 }

@@ -1,6 +1,7 @@
 /* The route table and the full OpenAPI document say the same. */
 #include <ctype.h>
 
+#include "api/admin/routes.h"
 #include "api/internal.h"
 #include "api/space/documents.h"
 #include "api/space/space.h"
@@ -11,6 +12,7 @@ static int set_up(void **state)
     (void)state;
     served_start(NULL, 0);
     space_add_routes(served.api, NULL);
+    admin_add_egress_routes(served.api, NULL);
     return 0;
 }
 
