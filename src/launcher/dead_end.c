@@ -80,6 +80,15 @@ static bool turn_on(int fd, int level, int option)
     return setsockopt(fd, level, option, &(int){ 1 }, sizeof(int)) == 0;
 }
 
+/* Connections inherit these. The host's congestion control may pace them with timers, which on a
+ * wire with no length only costs time. */
+static bool prepare_listener(int fd, uint16_t port)
+{
+    return turn_on(fd, SOL_SOCKET, SO_REUSEADDR) && turn_on(fd, IPPROTO_TCP, TCP_NODELAY) &&
+           setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", sizeof "reno") == 0 &&
+           (port != TRAP_PORT || turn_on(fd, IPPROTO_IP, IP_TRANSPARENT));
+}
+
 static bool add_socket(FdList *out, int type, uint16_t port, Error **err)
 {
     struct sockaddr_in address = { AF_INET, htons(port),
@@ -87,9 +96,7 @@ static bool add_socket(FdList *out, int type, uint16_t port, Error **err)
     AUTO_CLOSE int fd = socket(AF_INET, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     bool is_stream = type == SOCK_STREAM;
 
-    if (fd >= 0 && (port != TRAP_PORT || turn_on(fd, IPPROTO_IP, IP_TRANSPARENT)) &&
-        (!is_stream ||
-         (turn_on(fd, SOL_SOCKET, SO_REUSEADDR) && turn_on(fd, IPPROTO_TCP, TCP_NODELAY))) &&
+    if (fd >= 0 && (!is_stream || prepare_listener(fd, port)) &&
         bind(fd, (struct sockaddr *)&address, sizeof address) == 0 &&
         (!is_stream || listen(fd, BACKLOG) == 0)) {
         out->fds[out->count++] = fd_take(&fd);
