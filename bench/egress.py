@@ -56,7 +56,9 @@ def _serve(listener: socket.socket, context: ssl.SSLContext | None) -> None:
 @contextlib.contextmanager
 def _site(authority: Authority) -> Iterator[None]:
     """In processes of their own, so that they share no interpreter lock with this one."""
-    listeners = out_there(lambda: [socket.create_server((SITE, at)) for at in (PLAIN_PORT, TLS_PORT)])
+    listeners = out_there(
+        lambda: [socket.create_server((SITE, at)) for at in (PLAIN_PORT, TLS_PORT)]
+    )
     servers = [
         multiprocessing.Process(target=_serve, args=arguments)
         for arguments in zip(listeners, (None, authority.context(NAME)), strict=True)
@@ -80,7 +82,9 @@ def _compare(
     through, direct = (report.timing(f"{name}, {way}") for way in ("through the gateway", "direct"))
     sandbox.output(["getent", "hosts", NAME])
     for _ in range(rounds):
-        outside = subprocess.run(["chroot", root, *argv], check=True, capture_output=True, env={"PATH": "/usr/sbin"})
+        outside = subprocess.run(
+            ["chroot", root, *argv], check=True, capture_output=True, env={"PATH": "/usr/sbin"}
+        )
         direct.milliseconds.append(json.loads(outside.stdout))
         through.milliseconds.append(json.loads(sandbox.output(argv)))
     pairs = zip(through.milliseconds, direct.milliseconds, strict=True)

@@ -118,6 +118,22 @@ def _judge_bulk(report: Report, rates: list[float], beside: str, targets: list[f
         report.at_least(f"{name}, rate / {beside}", rate, target, "x")
 
 
+def _time_floors(report: Report, rounds: int, mover: Mover) -> None:
+    """What a transfer has to do besides using the port. There is no target."""
+    blocks = mover.size >> 17
+    moves: dict[str, Callable[[], object]] = {
+        "A command that does nothing": lambda: mover.sandbox.output("true"),
+        "One that only writes such a file": lambda: mover.sandbox.output(
+            f"dd if=/dev/zero of=/tmp/copy bs=128k count={blocks}"
+        ),
+        "One that only reads it": lambda: mover.sandbox.output(
+            "dd if=/tmp/source of=/dev/null bs=128k"
+        ),
+        "curl, for a file of one line": lambda: mover.curl("files/content?path=/etc/hostname"),
+    }
+    _time_in_turns(report, rounds, mover, moves)
+
+
 def _run_command_beside(report: Report, rounds: int, mover: Mover) -> None:
     usual = report.timing("A command over HTTP, with no transfer")
     moves = {"an upload": mover.upload, "a download": mover.download}
@@ -203,5 +219,6 @@ def run(report: Report, rounds: int) -> None:
                 }
                 rates = _time_bulk(report, rounds, mover, baselines)
             _judge_bulk(report, rates, "a bare port's", [0.7] * 4)
+            _time_floors(report, rounds, mover)
         _run_command_beside(report, rounds, mover)
         _run_small_files(report, rounds, mover)

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("harness", "crash_support", "egress_support", "files_support", "lifecycle_support")
+pytest.register_assert_rewrite(
+    "harness", "crash_support", "egress_support", "files_support", "lifecycle_support"
+)
 
 from harness import Server, berth_binary, can, isolate, runtime, runtimes, scaled  # noqa: E402
 from harness.server import NO_BOOT  # noqa: E402

@@ -8,7 +8,9 @@ static size_t choose_window(const Sandbox *sandbox, bool is_bulk)
 {
     bool is_emulated =
         text_equal(sandbox->record.accelerator, accelerator_names[ACCELERATOR_EMULATION]);
-    return is_bulk && !is_emulated ? LINK_WINDOW : 128 * KIB;
+    if (!is_bulk)
+        return 128 * KIB;
+    return is_emulated ? LINK_WINDOW / 2 : LINK_WINDOW;
 }
 
 static const char *default_user(const Sandbox *sandbox)

@@ -27,7 +27,9 @@ class Handler(http.server.BaseHTTPRequestHandler):
     def is_signed(self, body: bytes) -> bool:
         date = self.headers["X-Amz-Date"]
         scope = f"{date[:8]}/{REGION}/secretsmanager/aws4_request"
-        pattern = rf"AWS4-HMAC-SHA256 Credential={KEY_ID}/{scope}, SignedHeaders=(\S+), Signature=(\w+)"
+        pattern = (
+            rf"AWS4-HMAC-SHA256 Credential={KEY_ID}/{scope}, SignedHeaders=(\S+), Signature=(\w+)"
+        )
         if not (found := re.fullmatch(pattern, self.headers["Authorization"])):
             return False
         names = found[1].split(";")

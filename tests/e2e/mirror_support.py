@@ -37,7 +37,10 @@ def _add_npm(top: Path, url: str) -> None:
             archive.addfile(member, io.BytesIO(text.encode()))
     _write(top / "npm/greeting.tgz", packed.getvalue())
     digest = base64.b64encode(hashlib.sha512(packed.getvalue()).digest()).decode()
-    version = {**about, "dist": {"tarball": f"{url}/npm/greeting.tgz", "integrity": f"sha512-{digest}"}}
+    version = {
+        **about,
+        "dist": {"tarball": f"{url}/npm/greeting.tgz", "integrity": f"sha512-{digest}"},
+    }
     listing = {"name": "greeting", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": version}}
     _write(top / "npm/greeting", json.dumps(listing))
 

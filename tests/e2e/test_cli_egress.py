@@ -22,7 +22,9 @@ def test_a_denial_names_the_flag_that_lifts_it(berth):
     complaint = berth.fails("run", *fetch, status=6)
     flag = complaint.split("or use ")[1].split()
     assert (flag, berth.ok("run", *flag, *fetch)) == (["--allow", GOOD], "served")
-    assert f"--allow {GOOD}:443" in berth.fails("run", "--allow", f"{GOOD}:80,81", *fetch, status=35)
+    assert f"--allow {GOOD}:443" in berth.fails(
+        "run", "--allow", f"{GOOD}:80,81", *fetch, status=35
+    )
     assert berth("run", "sh", "-c", f"curl -s http://{GOOD}; true").stderr == b""
 
 
@@ -60,7 +62,9 @@ def test_secrets(berth, internet):
     flags = ["--inject", f"{name}@{GOOD}/api", "--inject", f"X-Key={reference}@{OTHER}:8443"]
     urls = [f"https://{GOOD}/api/a", f"https://{GOOD}/b", f"https://{OTHER}:8443/"]
     berth.ok("run", *flags, "curl", "-sSf", *urls)
-    seen = [(each.headers["Authorization"], each.headers["X-Key"]) for each in internet.site.requests]
+    seen = [
+        (each.headers["Authorization"], each.headers["X-Key"]) for each in internet.site.requests
+    ]
     assert seen == [("Bearer two", None), (None, None), (None, "Bearer two")]
 
     assert berth.ok("secret", "rm", name) == name

@@ -125,7 +125,9 @@ def test_openings_that_come_in_pieces_are_understood(under, internet):
 
     body = client_hello(GOOD)[5:]
     records = [b"\x16\3\1" + len(part).to_bytes(2) + part for part in (body[:9], body[9:])]
-    heard = talk(sandbox, GOOD, 443, records[0][:1], "pause:0.05", records[0][1:], records[1], "shut")
+    heard = talk(
+        sandbox, GOOD, 443, records[0][:1], "pause:0.05", records[0][1:], records[1], "shut"
+    )
     assert heard.startswith(b"\x16\3\3")
 
 

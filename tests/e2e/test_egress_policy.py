@@ -120,7 +120,11 @@ def test_the_policy_is_shown_in_canonical_form_and_can_be_sent_back(egress_serve
     with egress_server.create(network_policy=typed) as sandbox:
         reply = sandbox.api.get(f"{sandbox.path}/network-policy")
         canonical = rules("a.example.com", {"cidr": "192.0.2.0/24", "ports": [80, 443]})
-        assert {**reply.json, "effective": 0} == {"version": "v1", "egress": canonical, "effective": 0}
+        assert {**reply.json, "effective": 0} == {
+            "version": "v1",
+            "egress": canonical,
+            "effective": 0,
+        }
 
         def tag():
             return sandbox.api.get(f"{sandbox.path}/network-policy").headers["ETag"]

@@ -118,7 +118,10 @@ open("seen", "w").write(seen); os.sync(); print(seen, "done", flush=True); time.
         stream = sandbox.start(["python3", "-c", script])[1]
         stream.read_until_output(b"done")
         stream.close()
-        assert (carried(internet.site), carried(internet.site, "X-Control")) == ([secret], [control])
+        assert (carried(internet.site), carried(internet.site, "X-Control")) == (
+            [secret],
+            [control],
+        )
         checkpoint(sandbox, **fullest())
         # A failure puts its text in the log.
         assert sandbox.try_action("rollback", {"snapshot_name": control})["state"] == "failed"
@@ -126,7 +129,10 @@ open("seen", "w").write(seen); os.sync(); print(seen, "done", flush=True); time.
         (jail,) = server.jails()
         state = server.state_dir
         routes = (f"{sandbox.path}/record", f"{sandbox.path}/network-policy", REFERENCES)
-        texts = {"log": server.log.encode(), "API": b"".join(server.api.get(at).body for at in routes)}
+        texts = {
+            "log": server.log.encode(),
+            "API": b"".join(server.api.get(at).body for at in routes),
+        }
         found = {
             "memory": set().union(*(in_memory(pid, words) for pid in jail.pids)),
             "disks": in_files(state / "disks", words),
