@@ -24,7 +24,19 @@ VENV = Path("/opt/venv")  # in the nested host
 
 # What `berth init` builds. The rest of the cache describes this host, or is its user's choice.
 CACHE_PARTS = ("images", "kernels", "templates")
-MODULES = ("virtio_blk", "xfs", "kvm-amd", "tun", "loop", "erofs", "overlay", "veth")
+MODULES = (
+    "virtio_blk",
+    "xfs",
+    "kvm-amd",
+    "tun",
+    "loop",
+    "erofs",
+    "overlay",
+    "veth",
+    "nf_tables",
+    "nft_tproxy",
+    "nft_reject_ipv4",
+)
 UNUSED_SECONDS = 7 * 24 * 3600
 
 
