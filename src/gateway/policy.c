@@ -150,18 +150,23 @@ static Decision decide_target(const Layer *layer, const void *question)
     return by_default(layer);
 }
 
+static bool covers_name(const Destination *destination, const char *name)
+{
+    Range range = destination->range;
+    return destination_has_name(destination, name) ||
+           (range.bits == EVERY_FOUR_BITS && address_is_four(range.first));
+}
+
 static Decision decide_name(const Layer *layer, const void *name)
 {
     for (const Rule *rule = layer->deny.rules; rule < layer->deny.rules + layer->deny.count;
          rule++) {
-        if (!rule->destination.port_count && destination_has_name(&rule->destination, name))
+        if (!rule->destination.port_count && covers_name(&rule->destination, name))
             return by_rule(false, rule);
     }
     for (const Rule *rule = layer->allow.rules; rule < layer->allow.rules + layer->allow.count;
          rule++) {
-        Range range = rule->destination.range;
-        if (destination_has_name(&rule->destination, name) ||
-            (range.bits == EVERY_FOUR_BITS && address_is_four(range.first)))
+        if (covers_name(&rule->destination, name))
             return by_rule(true, rule);
     }
     return by_default(layer);

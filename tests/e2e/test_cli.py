@@ -16,7 +16,8 @@ RUNTIME_COMMANDS = ["runtime list", "runtime install", "runtime default"]
 COMMANDS = [
     *["run", "create", "ls", "inspect", "exec", "shell", "logs", "cp", "port"],
     *["pause", "suspend", "wake", "stop", "start", "snapshot", "snapshots", "rollback", "fork"],
-    *["rm", "record", "serve", "env", "init", *RUNTIME_COMMANDS, "doctor", "destroy", "completion"],
+    *["rm", "record", "policy", "secret set", "secret ls", "secret rm"],
+    *["serve", "env", "init", *RUNTIME_COMMANDS, "doctor", "destroy", "completion"],
 ]
 LISTED = r"^  ([a-z ]+?) +[A-Z]"
 MANUAL = Path(__file__).resolve().parents[2] / "docs/cli.md"

@@ -91,7 +91,7 @@ def test_a_good_host_passes_beside_a_running_server(server, shared_sandbox):
             "not permitted",
             "SYS_ADMIN",
         ),
-        ("tap", "mount -t tmpfs none /dev/net", "/dev/net/tun", "modprobe tun"),
+        ("tap", "mount -t tmpfs none /dev/net", "/dev/net/tun", "modprobe -a tun"),
         ("cgroup", "umount -l /sys/fs/cgroup", "no cgroup file system", "Mount /sys/fs/cgroup"),
         ("loop", f"{ON_TMPFS}; mount --bind /dev/null /dev/loop-control", "loop", "modprobe loop"),
         ("disk-space", "mount -t tmpfs -o size=64m small $PLACE", "64 MiB free", "Free some"),

@@ -158,6 +158,8 @@ POST = f"POST / HTTP/1.1\r\nHost: {GOOD}\r\n".encode()
         [get(GOOD, f"X: y\nHost: {UNLISTED}")],
         [b"GET / HTTP/1.0\r\n\r\n"],
         [b"\r\n" + SMUGGLED],
+        [b"GET /\r\nConnection: keep-alive\r\n\r\n" + SMUGGLED],
+        [SMUGGLED.replace(b"GET /", b"GET\x1f/")],
         [SMUGGLED.replace(b"GET / ", b"get\t/\t")],
         [SMUGGLED[:1], "pause:0.05", SMUGGLED[1:]],
         ["pause:1.2", SMUGGLED],

@@ -58,3 +58,20 @@ def test_bytes_are_paced(reconfigure, internet):
         # A lower bound, which no slow host can miss.
         assert time.monotonic() - began > 0.8
     assert len(internet.site.requests[0].body) == 5 << 20
+
+
+def test_short_connections_are_paced_too(reconfigure, internet):
+    server = reconfigure(*internet.flags, "--egress-mibps", "1")
+    script = f"""
+import socket, struct
+for _ in range(200):
+    with socket.create_connection(({SITE!r}, {ECHO_PORT})) as s:
+        s.sendall(bytes(16000)); s.settimeout(0.003)
+        try: s.recv(1)
+        except OSError: pass
+        s.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+"""
+    with server.create(network_policy=OPEN) as sandbox:
+        began = time.monotonic()
+        sandbox.output(["python3", "-Sc", script])
+        assert internet.site.connections * 16000 < (time.monotonic() - began + 0.5) * 2**20

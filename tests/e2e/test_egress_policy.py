@@ -87,6 +87,21 @@ def test_a_patch_holds_when_it_ends_and_closes_what_it_forbids(egress_server, in
 
 
 @independent
+def test_a_patch_spares_a_connection_whose_lookup_is_long_past(under, internet):
+    sandbox = under(policy(GOOD, "*.many.example.com"))
+    kept = hold_open(sandbox, GOOD, ECHO_PORT, b"\0echo", b"echo")
+    internet.resolver.names |= {
+        f"{n}.many.example.com": [f"{DECOY.rpartition('.')[0]}.{100 + i}" for i in range(8)]
+        for n in range(300)
+    }
+    sandbox.output("getent ahostsv4 $(seq -f %g.many.example.com 0 299)")
+    set_policy(sandbox, policy(GOOD, OTHER))
+    assert events(sandbox, host=GOOD, verdict="denied") == []
+    assert active(sandbox) == 1
+    kept.close()
+
+
+@independent
 def test_a_patch_closes_a_connection_whose_names_were_not_watched(under):
     sandbox = under(policy(default="allow"))
     unwatched = hold_open(sandbox, SITE, 80, get(GOOD, close=False), b"served")

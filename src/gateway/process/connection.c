@@ -12,6 +12,20 @@
 #define DIAL_TIME (30 * SECOND)
 #define REFUSAL_TIME (5 * SECOND)
 
+/* The kernel lets a socket's buffers grow to several MiB, out of a budget for the whole host. */
+enum { ROOMY_CONNECTIONS = 16, SMALL_BUFFER = 32 << 10 };
+
+static void set_option(int fd, int level, int name, int value)
+{
+    setsockopt(fd, level, name, &value, sizeof value);
+}
+
+static void limit_buffers(int fd)
+{
+    set_option(fd, SOL_SOCKET, SO_RCVBUF, SMALL_BUFFER);
+    set_option(fd, SOL_SOCKET, SO_SNDBUF, SMALL_BUFFER);
+}
+
 static bool is_own_port(const Site *site, uint16_t port)
 {
     for (size_t i = 0; i < json_array_size(site->own_ports); i++) {
@@ -51,6 +65,10 @@ void connection_begin(Connection *connection, Tenant *tenant, int fd)
         connection->next->previous = &connection->next;
     tenant->connections = connection;
     tenant->total_connections++;
+    connection->is_roomy = tenant->roomy_connections < ROOMY_CONNECTIONS;
+    tenant->roomy_connections += connection->is_roomy;
+    if (!connection->is_roomy)
+        limit_buffers(fd);
 }
 
 void connection_end(Connection *connection)
@@ -59,6 +77,7 @@ void connection_end(Connection *connection)
     *connection->previous = connection->next;
     if (connection->next)
         connection->next->previous = connection->previous;
+    connection->tenant->roomy_connections -= connection->is_roomy;
     pthread_mutex_unlock(&connection->tenant->lock);
 
     if (connection->guest.is_broken || connection->upstream.is_broken) {
@@ -191,11 +210,6 @@ void connection_refuse(Connection *connection, const Trouble *trouble)
     leg_linger(&connection->guest);
 }
 
-static void set_option(int fd, int level, int name, int value)
-{
-    setsockopt(fd, level, name, &value, sizeof value);
-}
-
 /* Under the lock, so that a change of policy finds the socket or prevents it. Gives an errno. */
 static int start_dialling(Connection *connection, int fd)
 {
@@ -212,12 +226,19 @@ static int start_dialling(Connection *connection, int fd)
 
 static int dial(Connection *connection)
 {
+    /* Bytes are paid for after they are sent, so short connections must wait for earlier ones. */
+    int64_t paid_at = tenant_count_bytes(connection->tenant, 0);
+    if (paid_at > clock_monotonic() && fd_wait(connection->guest.fd, 0, paid_at))
+        return ECONNABORTED;
+
     int64_t deadline = deadline_in(DIAL_TIME);
     int fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 
     if (fd < 0)
         return errno;
     set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+    if (!connection->is_roomy)
+        limit_buffers(fd);
     int failure = start_dialling(connection, fd);
     if (failure != EINPROGRESS)
         return failure;
@@ -249,18 +270,36 @@ void connection_count(Connection *connection, size_t len)
         fd_wait(connection->guest.fd, 0, deadline);
 }
 
+/* With the lock. The grant that admitted it may have run out since. */
+static Ruling rule_again(const Connection *connection)
+{
+    const Tenant *tenant = connection->tenant;
+    Ruling ruling = rule_on(connection);
+    Target target = connection->target;
+
+    if (ruling.decision.is_allowed || ruling.decision.ground != GROUND_DEFAULT || target.name ||
+        !*connection->ruling.name || connection->protocol != PROTOCOL_TCP ||
+        port_is_for_web(target.port))
+        return ruling;
+    target.name = connection->ruling.name;
+    target.name_agrees = true;
+    return ruling_for(tenant->policy, &tenant->site->permits, &tenant->grants, &target,
+                      connection->protocol, clock_monotonic());
+}
+
 /* With the lock. */
 static bool may_go_on(Connection *connection)
 {
     static const Trouble unseen = { true, "policy_changed",
-                                    "the new policy needs to see the names that it uses, or its "
-                                    "TLS; connect again" };
+                                    "the new policy needs to see the names that it uses, or "
+                                    "treats its TLS differently; connect again" };
     const Tenant *tenant = connection->tenant;
-    Ruling ruling = rule_on(connection);
+    Ruling ruling = rule_again(connection);
+    bool is_tls = connection->protocol == PROTOCOL_TLS || connection->protocol == PROTOCOL_HTTPS;
     bool is_hidden = connection->is_unwatched
                          ? !needs_no_watch(connection)
-                         : connection->protocol == PROTOCOL_TLS &&
-                               egress_intercepts(tenant->policy, &connection->target);
+                         : is_tls && egress_intercepts(tenant->policy, &connection->target) !=
+                                         (connection->protocol == PROTOCOL_HTTPS);
 
     if (ruling.decision.is_allowed && !is_hidden)
         return true;

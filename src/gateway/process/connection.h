@@ -14,6 +14,7 @@ struct Connection {
     EgressPolicy *policy; /* at the last judgement */
     Ruling ruling;
     bool is_logged; /* the last ruling is */
+    bool is_roomy;  /* its sockets' buffers may grow */
 
     /* These change only under the tenant's lock, as does the upstream's descriptor. */
     Target target;

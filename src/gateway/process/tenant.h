@@ -29,6 +29,7 @@ typedef struct {
     bool has_left;
     Grants grants;
     Connection *connections;
+    int roomy_connections;
     int64_t tasks[TASK_KIND_COUNT];
     /* Until when what it has used so far would last at the allowed pace. */
     int64_t requests_paid_until;

@@ -6,6 +6,8 @@
 #define GREETING_WAIT SECOND
 #define OPENING_TIME (30 * SECOND)
 
+enum { PROMPT_READS = 64 };
+
 static bool server_speaks_first(uint16_t port)
 {
     static const uint16_t ports[] = { 21, 22, 25, 110, 143, 587, 3306, 4222, 5900 };
@@ -15,6 +17,13 @@ static bool server_speaks_first(uint16_t port)
             return true;
     }
     return false;
+}
+
+/* An opening is looked at anew after each read, so one that trickles in is left to gather. */
+static void slow_down(size_t *reads)
+{
+    if (++*reads > PROMPT_READS)
+        clock_sleep(10 * MILLISECOND);
 }
 
 static bool is_decided(Opening opening)
@@ -51,10 +60,13 @@ static bool await_opening(Connection *connection, Patience patience, Opening *ou
     Leg *upstream = &connection->upstream;
     Outbox greeting = { 0 };
     bool is_alive = true;
+    size_t reads = 0;
 
     *out = OPENING_UNDECIDED;
     while (is_alive) {
         size_t moved = greeting.data.len ? 0 : leg_read(guest, &connection->input);
+        if (moved)
+            slow_down(&reads);
         *out = moved ? opening_of(buffer_bytes(&connection->input)) : *out;
         bool is_due = clock_monotonic() >= patience.dial_at;
         bool is_over = guest->has_ended || upstream->has_ended || upstream->is_broken;
@@ -79,9 +91,11 @@ static HelloResult await_hello(Connection *connection, char name[HOST_NAME_SIZE]
     int64_t deadline = deadline_in(OPENING_TIME);
     Leg *guest = &connection->guest;
     HelloResult result;
+    size_t reads = 0;
 
     while ((result = hello_read(buffer_bytes(&connection->input), name)) == HELLO_PARTIAL &&
            !guest->has_ended && clock_monotonic() < deadline) {
+        slow_down(&reads);
         while (!leg_read(guest, &connection->input) && !guest->has_ended &&
                legs_wait(guest, NULL, deadline))
             continue;

@@ -18,6 +18,10 @@ static void first_bytes(void **state)
     assert_int_equal(opening_of(TEXT("SSH-2.0-client\r\n")), OPENING_OTHER);
     assert_int_equal(opening_of(TEXT("EHLO a\r\nHTTP/")), OPENING_OTHER);
     assert_int_equal(opening_of(TEXT("\0\0\0\x08")), OPENING_OTHER);
+    assert_int_equal(opening_of(TEXT("GET /\r\n")), OPENING_HTTP);
+    assert_int_equal(opening_of(TEXT("GET key\r\n")), OPENING_OTHER);
+    assert_int_equal(opening_of(TEXT("\x16\2\1\0\x40\1")), OPENING_TLS);
+    assert_int_equal(opening_of(TEXT("\x16\0\0\0\3S")), OPENING_OTHER);
 }
 
 static void add_vector(Buffer *out, size_t width, Bytes content)

@@ -185,7 +185,8 @@ static bool model_resolves(const ModelLayer *layers, size_t count, unsigned name
     for (const ModelLayer *layer = layers; layer < layers + count; layer++) {
         bool is_wanted = layer->allows_by_default;
         for (size_t i = 0; i < RULES_MAX; i++) {
-            if (layer->lists[1][i].names >> name & 1 && layer->lists[1][i].ports == 3)
+            if ((layer->lists[1][i].names >> name & 1 || layer->lists[1][i].addresses == 0xff) &&
+                layer->lists[1][i].ports == 3)
                 return false;
             is_wanted |=
                 layer->lists[0][i].names >> name & 1 || layer->lists[0][i].addresses == 0xff;
