@@ -19,13 +19,13 @@ run:
 test: test-unit test-e2e
 
 test-unit:
-	@scripts/setup build run test python
+	@scripts/setup build run test python images
 	@scripts/configure build-sanitize -Db_sanitize=address,undefined -Dunit_tests=enabled
 	@ninja -C build-sanitize
 	@scripts/as-root scripts/test-unit $(UNIT_ARGS)
 
 test-e2e:
-	@scripts/setup build run test python
+	@scripts/setup build run test python images
 	@scripts/build
 	@scripts/as-root build/berth init
 	@scripts/as-root scripts/test-e2e '$(or $(RUNTIMES),container qemu)' $(PYTEST_ARGS)
@@ -43,7 +43,7 @@ fuzz:
 	@scripts/fuzz $(or $(SECONDS_EACH),60)
 
 bench:
-	@scripts/setup build run bench python
+	@scripts/setup build run bench python images
 	@scripts/build
 	@scripts/as-root build/berth init
 	@scripts/as-root $(PYTHON) -m bench $(BENCH_ARGS)

@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Callable
 
-from bench import commands, container, egress, idle, lasting, transfers
+from bench import commands, container, egress, idle, lasting, templates, transfers
 from bench.host import describe_host, find_runtimes
 from bench.report import Report
 
@@ -15,6 +15,7 @@ VM_SUITES: Suites = {
     "idle": idle.run,
     "suspend": lasting.run_suspend,
     "fork": lasting.run_fork,
+    "templates": templates.run,
 }
 CONTAINER_SUITES: Suites = {
     "creates": container.run_creates,
@@ -22,6 +23,7 @@ CONTAINER_SUITES: Suites = {
     "idle": container.run_idle,
     "transfers": transfers.run,
     "egress": egress.run,
+    "templates": templates.run,
 }
 QEMU_SUITES: Suites = {**VM_SUITES, "transfers": transfers.run}
 SUITES = {"fc": VM_SUITES, "qemu": QEMU_SUITES, "container": CONTAINER_SUITES}

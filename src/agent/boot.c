@@ -60,7 +60,6 @@ static bool mount_memory_file_systems(Error **err)
         unsigned percent;
     } mounts[] = {
         { "/dev/shm", 01777, 40 },
-        { "/run", 0755, 8 },
         { IDENTITY_DIRECTORY, 0755, 2 },
     };
     uint64_t free_kib = counter_read_file(AT_FDCWD, "/proc/meminfo", "MemAvailable:");
@@ -89,10 +88,8 @@ bool boot_add_usual_files(Error **err)
         if (symlink(links[i][0], links[i][1]) < 0)
             return error_errno(err, "make %s", links[i][1]);
     }
-    if (chmod("/dev/fuse", 0666) < 0 && errno != ENOENT)
-        return error_errno(err, "open up /dev/fuse");
-    return (mkdir("/run/lock", 0755) == 0 && chmod("/run/lock", 01777) == 0) ||
-           error_errno(err, "make /run/lock");
+    return chmod("/dev/fuse", 0666) == 0 || errno == ENOENT ||
+           error_errno(err, "open up /dev/fuse");
 }
 
 static void tune_kernel(void)

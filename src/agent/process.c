@@ -36,7 +36,8 @@ struct Process {
     uint64_t id;
     ProcessState state;
     Telling telling;
-    bool released; /* it stays only until its child is reaped */
+    uint64_t input; /* a LinkInput */
+    bool released;  /* it stays only until its child is reaped */
 
     Spawn *spawn;
     SpawnResult outcome;
@@ -142,6 +143,7 @@ Process *process_start(const LinkMessage *start, const char *obstacle)
     int64_t timeout = (int64_t)MIN_OF(start->time, INT64_MAX);
     table[table_len++] = process;
     process->id = start->process;
+    process->input = start->number;
     process->output.budget = &budget;
     streams_init(&process->streams);
     process->start_time = clock_monotonic();
@@ -258,6 +260,8 @@ static void tend_start(Process *process)
     process->state = process->outcome.refusal ? PROCESS_REFUSED : PROCESS_RUNNING;
     if (process->outcome.refusal)
         streams_close(&process->streams);
+    else if (process->input == LINK_INPUT_DETACHED)
+        process->alive = false;
 }
 
 static LinkCause cause_of_exit(const Process *process)
@@ -352,6 +356,8 @@ static bool next_event(Process *process, LinkMessage *out)
         out->offset = process->output.end;
         out->number = (uint64_t)process->status;
         out->cause = process->cause;
+        if (process->input == LINK_INPUT_PROBE)
+            out->text = streams_end_of_log();
         process->telling = TELL_NOTHING;
     }
     return out->type != 0;

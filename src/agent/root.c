@@ -81,7 +81,7 @@ static bool enter_overlay(Error **err)
 
 static bool mount_kernel_trees(int initramfs, Error **err)
 {
-    static const char *const trees[] = { "/dev", "/sys", "/run" };
+    static const char *const trees[] = { "/dev", "/sys" };
 
     for (size_t i = 0; i < COUNT_OF(trees); i++) {
         if (!make_directory(trees[i], err))
@@ -116,6 +116,10 @@ static void add_usual_paths(void)
     if (stat("/tmp", &status) < 0 ||
         ((status.st_mode & 07777) != 01777 && chmod("/tmp", 01777) < 0))
         log_warning("provide /tmp: %m");
+    /* On the disk, as under Docker, since images keep their servers' directories there. */
+    make_directory("/run", NULL);
+    if (mkdir("/run/lock", 0755) == 0)
+        chmod("/run/lock", 01777);
 }
 
 /* Whatever the user did to these paths, the sandbox must start, so that it can be repaired. */

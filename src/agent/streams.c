@@ -23,9 +23,30 @@ static bool open_terminal(Streams *streams, uint64_t size, OutputQueue *queue, i
     return capture_open_terminal(&streams->captures[0], queue, streams->input.watch.fd);
 }
 
+/* The user may have put anything there, and the agent must not wait for it. */
+static bool open_log(int ends[3])
+{
+    unlink(LINK_START_LOG);
+    ends[1] = open(LINK_START_LOG, O_WRONLY | O_APPEND | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+    ends[2] = ends[1] < 0 ? -1 : fcntl(ends[1], F_DUPFD_CLOEXEC, 0);
+    return ends[2] >= 0;
+}
+
+Bytes streams_end_of_log(void)
+{
+    static uint8_t tail[500];
+    AUTO_CLOSE int log = open(LINK_START_LOG, O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
+    off_t from = log < 0 ? 0 : lseek(log, 0, SEEK_END) - (off_t)sizeof tail;
+    ssize_t got = log < 0 ? 0 : pread(log, tail, sizeof tail, MAX_OF(from, 0));
+
+    return got > 0 ? (Bytes){ tail, (size_t)got } : bytes_of_text("(nothing)");
+}
+
 bool streams_open(Streams *streams, const LinkMessage *start, OutputQueue *queue, int ends[3])
 {
     ends[0] = ends[1] = ends[2] = -1;
+    if (start->number == LINK_INPUT_DETACHED)
+        return open_log(ends);
     if (start->number == LINK_INPUT_TERMINAL)
         return open_terminal(streams, start->size, queue, ends);
     for (int i = start->number == LINK_INPUT_PIPE ? 0 : 1; i < 3; i++) {

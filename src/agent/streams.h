@@ -20,3 +20,5 @@ bool streams_tend(Streams *streams);
 /* The process is over. */
 void streams_end(Streams *streams);
 void streams_close(Streams *streams);
+/* Of LINK_START_LOG, until the next call. */
+Bytes streams_end_of_log(void);

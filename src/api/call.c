@@ -96,8 +96,7 @@ static void drop_null_members(json_t *value)
 
     for (size_t i = 0; i < json_array_size(value); i++)
         drop_null_members(json_array_get(value, i));
-    json_object_foreach_safe(value, next, key, member)
-    {
+    json_object_foreach_safe (value, next, key, member) {
         if (json_is_null(member))
             json_object_del(value, key);
         else

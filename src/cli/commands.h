@@ -49,6 +49,14 @@ int command_policy(const Settings *settings, Error **err);
 int command_secret_set(const Settings *settings, Error **err);
 int command_secret_ls(const Settings *settings, Error **err);
 int command_secret_rm(const Settings *settings, Error **err);
+int command_template_build(const Settings *settings, Error **err);
+int command_template_import(const Settings *settings, Error **err);
+int command_template_ls(const Settings *settings, Error **err);
+int command_template_inspect(const Settings *settings, Error **err);
+int command_template_tag(const Settings *settings, Error **err);
+int command_template_pool(const Settings *settings, Error **err);
+int command_template_rm(const Settings *settings, Error **err);
+int command_template_prune(const Settings *settings, Error **err);
 int command_completion(const Settings *settings, Error **err);
 
 static inline int exit_status(bool succeeded)

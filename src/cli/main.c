@@ -7,6 +7,7 @@
 #include "cli/suggest.h"
 #include "cli/terminal.h"
 #include "gateway/gateway.h"
+#include "template/workshop/workshop.h"
 
 /* Otherwise the first file that is opened would receive the output. Writes to these still fail. */
 static void occupy_standard_descriptors(void)
@@ -102,6 +103,8 @@ static int dispatch(int argc, char **argv, Error **err)
 
     if (text_equal(*words, GATEWAY_COMMAND))
         gateway_main();
+    if (text_equal(*words, WORKSHOP_COMMAND))
+        workshop_main();
     if (text_equal(*words, "--version"))
         return exit_status(print_text("berth " BERTH_VERSION "\n", err));
 

@@ -50,10 +50,15 @@ bool privilege_gain(const Settings *settings, const char *why, Error **err)
         text_list_add(&words, buffer_text(&kept));
     text_list_add(&words, "--");
     text_list_add(&words, self);
-    text_list_add(&words, settings->argv[1]);
-    if (settings->run.inputs.count || settings->run.outputs.count || settings->run.record)
+    char *const *word = settings->argv + 1;
+    bool is_about_templates = text_equal(*word, "template");
+    text_list_add(&words, *word++);
+    if (is_about_templates)
+        text_list_add(&words, *word++);
+    if (is_about_templates || settings->run.inputs.count || settings->run.outputs.count ||
+        settings->run.record)
         text_list_add(&words, "--files-as-sudo-user");
-    for (char *const *word = settings->argv + 2; *word; word++)
+    for (; *word; word++)
         text_list_add(&words, *word);
     text_list_add(&words, NULL);
 

@@ -13,7 +13,9 @@
 #include "cli/process/process.h"
 #include "cli/sandbox/creation.h"
 #include "cli/sandbox/requests.h"
+#include "cli/template/names.h"
 #include "cli/terminal.h"
+#include "template/manifest.h"
 
 static json_t *sandbox_request(const Settings *settings, Error **err)
 {
@@ -90,14 +92,29 @@ static int work_in(const Creation *sandbox, const Settings *settings, json_t *co
     return status;
 }
 
+/* With none, the image's ENTRYPOINT and CMD. */
+static bool choose_program(const Creation *sandbox, json_t *command, Error **err)
+{
+    const char *name = json_get_text(sandbox->request, "template");
+
+    if (json_array_size(json_object_get(command, "command")))
+        return true;
+    AUTO_JSON json_t *variant = template_variant(sandbox->client, name, err);
+    json_object_set_new(command, "command", config_command(json_object_get(variant, "config")));
+    return variant && (json_array_size(json_object_get(command, "command")) ||
+                       error_set(err, ERR_INVALID,
+                                 "expected -- PROGRAM, since %s has no ENTRYPOINT or CMD", name));
+}
+
 static int run_in_sandbox(Connection *connection, Creation *sandbox, json_t *command)
 {
     const Settings *settings = connection->settings;
     AUTO_ERROR Error *failure = NULL;
 
     sandbox->client = &connection->client;
-    bool is_ready =
-        creation_run(sandbox, &failure) && check_accelerator(connection, sandbox, &failure);
+    bool is_ready = template_for_image(sandbox->client, settings, sandbox->request, &failure) &&
+                    choose_program(sandbox, command, &failure) && creation_run(sandbox, &failure) &&
+                    check_accelerator(connection, sandbox, &failure);
     int status = is_ready ? work_in(sandbox, settings, command) : note_failure(0, &failure);
 
     interrupt_hold();
@@ -136,6 +153,11 @@ int command_run(const Settings *settings, Error **err)
     int status = EXIT_OWN_FAILURE;
     Connection connection;
 
+    if (!words->count && !settings->run.image &&
+        text_equal(settings->run.template, DEFAULT_TEMPLATE)) {
+        error_fill(err, ERR_INVALID, "expected -- PROGRAM [ARGUMENT...]\nSee `berth run --help`.");
+        return EXIT_USAGE;
+    }
     if (!sandbox.request || !run_files_check_flags(settings, err))
         return EXIT_USAGE;
     if (!interrupt_watch(err) || !run_files_check_host(settings, err))

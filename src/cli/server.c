@@ -184,6 +184,9 @@ static bool start_up(Server *server, Error **err)
         .data_dir = server->host.data_dir,
         .jails_dir = server->host.jails_dir,
     };
+    config.settings.keeps_tag_pools = !server->on_demand;
+    config.settings.trusted_registries = server->settings->trusted_registries.items;
+    config.settings.trusted_registry_count = server->settings->trusted_registries.count;
     return check_records_exist(&server->host, err) &&
            (config.db = db_open(config.data_dir, RECORDS, err)) &&
            (config.auth = auth_open(config.db, err)) &&

@@ -34,6 +34,11 @@ typedef enum {
     COMMAND_SECRET_SET = 1 << 26,
     COMMAND_SECRET_LS = 1 << 27,
     COMMAND_SECRET_RM = 1 << 28,
+    COMMAND_TEMPLATE_BUILD = 1 << 29,
+    COMMAND_TEMPLATE_IMPORT = 1 << 30,
+    COMMAND_TEMPLATE_LS = 1ULL << 31,
+    COMMAND_TEMPLATE_REPORT = 1ULL << 32,
+    COMMAND_TEMPLATE_CHANGE = 1ULL << 33,
 } CommandBit;
 
 enum { LISTENERS_MAX = 16 };
@@ -64,6 +69,7 @@ typedef struct {
     int64_t log_level;
     DiskRate disk_rate;
     ServiceSettings service;
+    TextList trusted_registries;
     struct {
         char *by_default;
         TextList permits;
@@ -95,6 +101,7 @@ typedef struct {
     int64_t wait_timeout;
     struct {
         char *template;
+        char *image;
         char *snapshot;
         char *runtime;
         char *name;
@@ -121,6 +128,23 @@ typedef struct {
         char *record;
         bool files_as_sudo_user;
     } run; /* also of `create` and `exec` */
+    struct {
+        TextList tags;
+        char *file;
+        TextList arguments;
+        char *target;
+        bool no_cache;
+        bool pull;
+        char *authfile;
+        bool insecure;
+        char *start;
+        bool starts_image;
+        char *ready;
+        int64_t start_timeout;
+        TextList default_allow;
+        char *default_policy;
+        int64_t pool;
+    } build;
     struct {
         char *from;
         char *version;
@@ -155,7 +179,7 @@ typedef struct {
     const char *placeholder;
     SettingType type;
     size_t offset;
-    unsigned commands;
+    uint64_t commands;
     const char *help;
     const char *preset;
     int64_t min;

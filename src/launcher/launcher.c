@@ -116,6 +116,13 @@ int launcher_start_container(Launcher *launcher, Id jail, const ContainerSpec *s
     return ask_for_process(launcher, &request, fds, err);
 }
 
+int launcher_start_workshop(Launcher *launcher, Id jail, WorkshopNetwork network, const FdList *fds,
+                            Error **err)
+{
+    LaunchRequest request = { .type = LAUNCH_START_WORKSHOP, .jail = jail, .network = network };
+    return ask_for_process(launcher, &request, fds, err);
+}
+
 bool launcher_open_controls(Launcher *launcher, Id jail, int fds[CONTROL_FD_COUNT], Error **err)
 {
     LaunchRequest request = { .type = LAUNCH_OPEN_CONTROLS, .jail = jail };

@@ -70,6 +70,21 @@ enum { NETWORK_FD_TCP, NETWORK_FD_DNS_UDP, NETWORK_FD_DNS_TCP, NETWORK_FD_COUNT 
 enum { GATEWAY_ID = SERVICE_ID - 1, GATEWAY_CONTROL_FD = 3 };
 #define GATEWAY_COMMAND "--be-gateway"
 
+/* A workshop's descriptors by their numbers, and then the two that only start it. Its standard
+ * input is what it works on, and the other two streams are its log. */
+enum {
+    WORKSHOP_FD_PRODUCT = 3,
+    WORKSHOP_FD_ORDER,
+    WORKSHOP_FD_REPORT,
+    WORKSHOP_FD_COUNT,
+    WORKSHOP_GIVEN_DISK = WORKSHOP_FD_COUNT,
+    WORKSHOP_GIVEN_NETWORK, /* a socket, to which the NETWORK_FD_* are sent if there are any */
+    WORKSHOP_GIVEN_COUNT,
+};
+typedef enum { WORKSHOP_OFFLINE, WORKSHOP_BEHIND_GATEWAY, WORKSHOP_ON_HOST } WorkshopNetwork;
+#define WORKSHOP_COMMAND "--be-workshop"
+#define WORKSHOP_DIR "/work"
+
 typedef struct {
     int64_t memory_current;
     int64_t memory_max;
@@ -111,6 +126,9 @@ int launcher_start_vm(Launcher *launcher, Id jail, const VmSpec *spec, const FdL
                       Error **err);
 int launcher_start_container(Launcher *launcher, Id jail, const ContainerSpec *spec,
                              const FdList *fds, Error **err);
+/* Runs this program again with WORKSHOP_COMMAND, inside that jail. It ends with the launcher. */
+int launcher_start_workshop(Launcher *launcher, Id jail, WorkshopNetwork network, const FdList *fds,
+                            Error **err);
 bool launcher_open_controls(Launcher *launcher, Id jail, int fds[CONTROL_FD_COUNT], Error **err);
 /* Has a frozen container's `disk` hold all that was written, and stay as it is until the thaw. */
 bool launcher_settle_disk(Launcher *launcher, Id jail, int disk, Error **err);
@@ -142,7 +160,7 @@ bool launcher_remove_vmm(Launcher *launcher, uint32_t vmm, Error **err);
 bool launcher_open_certificate(Launcher *launcher, int files[2], Error **err);
 /* The same for `profiles_file`; or -1. */
 int launcher_open_profiles(Launcher *launcher, Error **err);
-/* volume_balance, as root. */
+/* volume_balance, as root. It also lets go of templates that were removed. */
 bool launcher_balance_volume(Launcher *launcher, Error **err);
 
 /* The directory under the state that holds one file, named by its id, for each jail. */

@@ -32,6 +32,7 @@ launcher_dep = declare_dependency(
     'serve.c',
     'syscall_filter.c',
     'trap.c',
+    'workshop_jail.c',
     dependencies: launcher_needs,
   ),
 )

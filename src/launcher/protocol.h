@@ -6,6 +6,7 @@
 typedef enum {
     LAUNCH_START_VM,
     LAUNCH_START_CONTAINER,
+    LAUNCH_START_WORKSHOP,
     LAUNCH_OPEN_CONTROLS,
     LAUNCH_SETTLE_DISK,
     LAUNCH_FIND,
@@ -33,6 +34,7 @@ typedef struct {
     Id jail;
     VmSpec spec;
     ContainerSpec container;
+    uint32_t network; /* a WorkshopNetwork */
 } LaunchRequest;
 
 typedef struct {

@@ -8,6 +8,7 @@
 #include "launcher/firecracker_jail.h"
 #include "launcher/jail.h"
 #include "launcher/qemu_jail.h"
+#include "launcher/workshop_jail.h"
 #include "volume/volume.h"
 
 static bool check_spec(const Vmm *vmm, const VmSpec *spec, const FdList *fds, Error **err)
@@ -74,6 +75,17 @@ static bool start_container(Root *root, Exchange *exchange, Error **err)
         return error_set(err, ERR_PRECONDITION, "the launcher starts no containers");
     return give(exchange, container_jail_start(root->containers, root->jails_dir, request->jail,
                                                &request->container, &exchange->received, err));
+}
+
+static bool start_workshop(Root *root, Exchange *exchange, Error **err)
+{
+    const LaunchRequest *request = &exchange->request;
+
+    if (!root->config)
+        return error_set(err, ERR_INTERNAL, "this launcher starts no workshops");
+    return give(exchange,
+                workshop_jail_start(&root->home, root->jails_dir, root->host_network, request->jail,
+                                    request->network, &exchange->received, err));
 }
 
 static bool open_controls(Root *root, Exchange *exchange, Error **err)
@@ -185,8 +197,9 @@ static bool open_profiles(Root *root, Exchange *exchange, Error **err)
 
 static bool balance_volume(Root *root, Exchange *exchange, Error **err)
 {
-    (void)root;
     (void)exchange;
+    if (root->containers)
+        container_host_tidy(root->containers);
     return volume_balance(STATE_FD, 0, err);
 }
 
@@ -196,6 +209,7 @@ static const struct {
 } handlers[LAUNCH_TYPE_COUNT] = {
     [LAUNCH_START_VM] = { start_vm, true },
     [LAUNCH_START_CONTAINER] = { start_container, true },
+    [LAUNCH_START_WORKSHOP] = { start_workshop, true },
     [LAUNCH_OPEN_CONTROLS] = { open_controls, true },
     [LAUNCH_SETTLE_DISK] = { settle_disk, true },
     [LAUNCH_FIND] = { find, true },

@@ -46,6 +46,10 @@ enum {
     FILE_BY_TIME = 1 << 7,
     FILE_BY_CURSOR = 1 << 8, /* with its epoch in `length` */
     FILE_ANY_SIZE = 1 << 9,  /* read that part even of a file without a size, not all of it */
+    /* For builds. A FILE_PACK then also takes one file, which it names ".". A FILE_UNPACK makes
+     * `path` but starts at the root, and gives everything to the user in `new_path`, if any. Both
+     * keep owners and extended attributes, and pass over what is not on the disk. */
+    FILE_EXACT = 1 << 10,
 };
 
 typedef enum {

@@ -1,4 +1,4 @@
-link_sources = files('decoder.c', 'files.c', 'flow.c', 'message.c', 'wire.c')
+link_sources = files('decoder.c', 'files.c', 'flow.c', 'message.c', 'tar_read.c', 'tar_write.c', 'wire.c')
 
 link_dep = declare_dependency(
   dependencies: base_dep,

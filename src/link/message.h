@@ -43,7 +43,8 @@ typedef enum {
     LINK_HOLD,        /* request: freeze every command's processes, ahead of a pause or snapshot */
     LINK_PROCEED,     /* request: let them go on; the agent answers only a non-zero request */
     LINK_PRIME,       /* request: a snapshot follows, whose clones will be emulated */
-    LINK_OPEN, /* channel, number (a LinkChannelKind), offset (the window), process, user, data */
+    LINK_OPEN, /* channel, number (a LinkChannelKind), offset (the window), process, user, cwd, data
+                */
     LINK_HOST_DATA,  /* channel, offset, number (1 if the stream ends after it), data */
     LINK_HOST_TAKEN, /* channel, offset: the host is done with the bytes before it */
     LINK_CLOSE,      /* channel: forget it */
@@ -57,7 +58,7 @@ typedef enum {
     LINK_STARTED,      /* process, number (pid), user, cwd: as they were resolved */
     LINK_REFUSED,      /* process, number (a LinkRefusal), text: it never ran */
     LINK_OUTPUT,       /* process, offset, number (1 stdout, 2 stderr), data */
-    LINK_EXITED,       /* process, offset (the output's end), number (wait status), cause */
+    LINK_EXITED,       /* process, offset (the output's end), number (wait status), cause, text */
     LINK_UNKNOWN,      /* process: the answer to a LINK_FOLLOW for one that it does not hold */
     LINK_OPENED,       /* channel, offset (what an input took from earlier channels) */
     LINK_GUEST_DATA,   /* as LINK_HOST_DATA */
@@ -72,7 +73,17 @@ typedef enum {
     LINK_CHANNEL_FILES = 3, /* a worker of `user` for the request in `data`; see files.h */
 } LinkChannelKind;
 
-typedef enum { LINK_INPUT_NONE, LINK_INPUT_PIPE, LINK_INPUT_TERMINAL } LinkInput;
+typedef enum {
+    LINK_INPUT_NONE,
+    LINK_INPUT_PIPE,
+    LINK_INPUT_TERMINAL,
+    /* No input in these two. The first writes to LINK_START_LOG, and is left to itself once it
+     * runs: it seems to exit with 0. The exit of the second has that log's end as its text. */
+    LINK_INPUT_DETACHED,
+    LINK_INPUT_PROBE,
+} LinkInput;
+
+#define LINK_START_LOG "/run/berth-start.log"
 
 #define LINK_SIZE(cols, rows) ((uint64_t)(cols) << 16 | (uint64_t)(rows))
 

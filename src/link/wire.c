@@ -4,6 +4,7 @@
 #define NUMBER(name) { WIRE_NUMBER, offsetof(LinkMessage, name), false }
 #define LATE_NUMBER(name) { WIRE_NUMBER, offsetof(LinkMessage, name), true }
 #define BYTES(name) { WIRE_BYTES, offsetof(LinkMessage, name), false }
+#define LATE_BYTES(name) { WIRE_BYTES, offsetof(LinkMessage, name), true }
 #define NONCE { WIRE_NONCE, offsetof(LinkMessage, nonce), false }
 // clang-format on
 
@@ -24,7 +25,7 @@ static const WireField layouts[][WIRE_FIELDS_MAX + 1] = {
     [LINK_PROCEED] = { NUMBER(request) },
     [LINK_PRIME] = { NUMBER(request) },
     [LINK_OPEN] = { NUMBER(channel), NUMBER(number), NUMBER(offset), NUMBER(process), BYTES(user),
-                    BYTES(data) },
+                    BYTES(data), LATE_BYTES(cwd) },
     [LINK_HOST_DATA] = { NUMBER(channel), NUMBER(offset), NUMBER(number), BYTES(data) },
     [LINK_HOST_TAKEN] = { NUMBER(channel), NUMBER(offset) },
     [LINK_CLOSE] = { NUMBER(channel) },
@@ -37,7 +38,8 @@ static const WireField layouts[][WIRE_FIELDS_MAX + 1] = {
     [LINK_STARTED] = { NUMBER(process), NUMBER(number), BYTES(user), BYTES(cwd) },
     [LINK_REFUSED] = { NUMBER(process), NUMBER(number), BYTES(text) },
     [LINK_OUTPUT] = { NUMBER(process), NUMBER(offset), NUMBER(number), BYTES(data) },
-    [LINK_EXITED] = { NUMBER(process), NUMBER(offset), NUMBER(number), NUMBER(cause) },
+    [LINK_EXITED] = { NUMBER(process), NUMBER(offset), NUMBER(number), NUMBER(cause),
+                      LATE_BYTES(text) },
     [LINK_UNKNOWN] = { NUMBER(process) },
     [LINK_OPENED] = { NUMBER(channel), LATE_NUMBER(offset) },
     [LINK_GUEST_DATA] = { NUMBER(channel), NUMBER(offset), NUMBER(number), BYTES(data) },

@@ -184,6 +184,8 @@ static void answer_call(GuestLink *link, const LinkMessage *message)
         if (call->request != request || call->answered)
             continue;
         call->answered = true;
+        call->was_not_found =
+            message->type == LINK_REFUSED && message->number == LINK_REFUSAL_NOT_FOUND;
         call->failure = (int)MIN_OF(message->number, INT32_MAX);
         call->text = message->text.len ? xstrndup((const char *)message->text.data,
                                                   MIN_OF(message->text.len, 512))

@@ -24,7 +24,8 @@ typedef struct LinkCall {
     uint64_t request;
     Buffer encoded;
     bool answered;
-    int failure; /* the guest's errno */
+    bool was_not_found; /* a process was refused for that reason */
+    int failure;        /* the guest's errno */
     char *text;
     struct LinkCall *next;
 } LinkCall;

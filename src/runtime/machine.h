@@ -108,3 +108,6 @@ bool machine_end(Runtime *runtime, Id id, Error **err);
 /* Releases and ends a machine and removes its disk; a failure is logged. Accepts NULL. */
 void machine_discard(Machine **machine);
 #define AUTO_MACHINE __attribute__((cleanup(machine_discard)))
+/* Sends a LINK_START and waits for the process to end. A program that is missing is ERR_NOT_FOUND,
+ * and any other failure of its own ERR_PRECONDITION. */
+bool machine_run(Machine *machine, LinkMessage start, int64_t deadline, Error **err);

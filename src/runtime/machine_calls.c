@@ -90,28 +90,32 @@ bool machine_trust(Machine *machine, Bytes pem, Error **err)
     return machine->has_trust;
 }
 
-/* *answered says whether the guest did, also if it refused to start the command. */
-static bool run(Machine *machine, LinkMessage start, bool *answered, Error **err)
+bool machine_run(Machine *machine, LinkMessage start, int64_t deadline, Error **err)
 {
     LinkCall call;
 
     guest_link_submit(machine->link, start, &call);
-    bool has_run = await_call(machine, &call, deadline_in(CALL_TIME), err);
+    bool has_run = await_call(machine, &call, deadline, err);
     guest_link_send(machine->link, &(LinkMessage){ .type = LINK_RELEASE, .process = call.request });
-    *answered = call.answered;
+    if (!has_run && call.answered && err)
+        (*err)->kind = call.was_not_found ? ERR_NOT_FOUND : ERR_PRECONDITION;
     return has_run;
+}
+
+static bool was_answered(const Error *failure)
+{
+    return failure->kind == ERR_NOT_FOUND || failure->kind == ERR_PRECONDITION;
 }
 
 bool machine_warm(Machine *machine, const char *user, const Bytes commands[], Error **err)
 {
     for (const Bytes *argv = commands; argv->len; argv++) {
         LinkMessage start = { .type = LINK_START, .user = bytes_of_text(user), .argv = *argv };
-        bool answered;
-
+        AUTO_ERROR Error *failure = NULL;
         /* A template need not have the program, but its guest has to answer. */
-        if (!run(machine, start, &answered, err) && !answered)
-            return error_wrap(err, "warm the guest");
-        error_clear(err);
+        if (!machine_run(machine, start, deadline_in(CALL_TIME), &failure) &&
+            !was_answered(failure))
+            return error_move(err, &failure) || error_wrap(err, "warm the guest");
     }
     return true;
 }
@@ -119,19 +123,21 @@ bool machine_warm(Machine *machine, const char *user, const Bytes commands[], Er
 bool machine_run_script(Machine *machine, const char *script, int64_t timeout, Error **err)
 {
     AUTO_BUFFER Buffer argv = { 0 };
-    bool answered;
+    AUTO_ERROR Error *failure = NULL;
 
     buffer_printf(&argv, "sh%c-c%cexec >/dev/null 2>&1\n%s%c", 0, 0, script, 0);
-    bool has_run = run(machine,
-                       (LinkMessage){ .type = LINK_START,
-                                      .time = (uint64_t)timeout,
-                                      .user = bytes_of_text("0"),
-                                      .argv = buffer_bytes(&argv) },
-                       &answered, err);
-    if (has_run || !answered)
-        return has_run;
-    return error_set(err, ERR_PRECONDITION,
-                     "`sh` could not run it, or it did not end with status 0");
+    LinkMessage start = { .type = LINK_START,
+                          .time = (uint64_t)timeout,
+                          .user = bytes_of_text("0"),
+                          .argv = buffer_bytes(&argv) };
+    /* An image without a shell has none of the tools that a script could set up. */
+    if (machine_run(machine, start, deadline_in(CALL_TIME), &failure) ||
+        failure->kind == ERR_NOT_FOUND)
+        return true;
+    return was_answered(failure)
+               ? error_set(err, ERR_PRECONDITION,
+                           "`sh` could not run it, or it did not end with status 0")
+               : error_move(err, &failure);
 }
 
 bool machine_flush(Machine *machine, bool before_memory_snapshot, int64_t deadline, Error **err)

@@ -24,7 +24,7 @@ typedef struct {
 typedef struct {
     Launcher *launcher;
     const VmmList *vmms;
-    const TemplateCatalog *catalog;
+    TemplateCatalog *catalog;
     int data_dir;  /* machines/ and snapshots/ are made in it */
     int disks_dir; /* from volume_open */
     bool allows_containers;

@@ -1,16 +1,16 @@
 /* Getting a machine for a sandbox. */
+#include "base/log.h"
 #include "runtime/container.h"
 #include "sandbox/capacity.h"
 #include "sandbox/isolation.h"
-#include "sandbox/pool.h"
-#include "sandbox/shapes.h"
 #include "sandbox/steps.h"
+#include "sandbox/templates/inside.h"
 
-static Machine *bring_up_clone(Sandbox *sandbox, const Shape *shape, Id disk, int64_t disk_mib,
-                               const char *hostname, Error **err)
+static Machine *obtain(Sandbox *sandbox, const Shape *shape, Id disk, int64_t disk_mib,
+                       const char *hostname, Error **err)
 {
     Service *service = sandbox->service;
-    bool is_usual = !id_is_set(disk) && disk_mib == DEFAULT_DISK_MIB;
+    bool is_usual = !id_is_set(disk) && disk_mib == defaults_disk_mib(shape->template);
 
     if (!capacity_admit(sandbox, shape->engine->kind, shape->memory_mib, 0, err))
         return NULL;
@@ -20,7 +20,7 @@ static Machine *bring_up_clone(Sandbox *sandbox, const Shape *shape, Id disk, in
         hardware.disk_mib = disk_mib;
         return container_start(service->runtime, &hardware, disk, hostname, err);
     }
-    AUTO_MACHINE Machine *machine = pool_take(service->pool, shape);
+    AUTO_MACHINE Machine *machine = pools_take(service, shape);
     if (!machine)
         machine = shapes_clone(service->shapes, shape, err);
     if (!machine)
@@ -30,6 +30,28 @@ static Machine *bring_up_clone(Sandbox *sandbox, const Shape *shape, Id disk, in
         return NULL;
     if (hostname && !machine_renew(machine, hostname, err))
         return NULL;
+    return TAKE(machine);
+}
+
+/* With a disk of another kind the start command cannot have run yet. */
+static Machine *bring_up_clone(Sandbox *sandbox, const SandboxRecord *record, Shape *shape, Id disk,
+                               int64_t disk_mib, Error **err)
+{
+    bool has_start = template_has_start(shape->template) && !id_is_set(record->builds_for);
+    AUTO_ERROR Error *failure = NULL;
+
+    shape->is_warm =
+        has_start && !id_is_set(disk) && disk_mib == defaults_disk_mib(shape->template);
+    AUTO_MACHINE Machine *machine = obtain(sandbox, shape, disk, disk_mib, record->hostname, err);
+    if (!machine || !has_start || shape->is_warm ||
+        template_start(sandbox->service, shape->template, record, machine, &failure))
+        return TAKE(machine);
+    if (!id_is_set(disk)) {
+        error_move(err, &failure);
+        return NULL;
+    }
+    /* Whatever its user did to the disk, the sandbox must start, so that it can be repaired. */
+    log_warning("sandbox %s: %s", sandbox->id.text, failure->text);
     return TAKE(machine);
 }
 
@@ -54,7 +76,7 @@ Machine *bring_up_fresh(Sandbox *sandbox, Id disk, Error **err)
 
     if (!find_shape(sandbox, &record, NULL, &shape, err))
         return NULL;
-    return bring_up_clone(sandbox, &shape, disk, record.disk_mib, record.hostname, err);
+    return bring_up_clone(sandbox, &record, &shape, disk, record.disk_mib, err);
 }
 
 static Machine *bring_up_disk(Sandbox *sandbox, const Snapshot *snapshot, SnapshotTrust trust,
@@ -67,8 +89,7 @@ static Machine *bring_up_disk(Sandbox *sandbox, const Snapshot *snapshot, Snapsh
          !snapshot_verify(sandbox->service->runtime, snapshot, err)) ||
         !find_shape(sandbox, &record, snapshot, &shape, err))
         return NULL;
-    return bring_up_clone(sandbox, &shape, snapshot->id, snapshot->hardware.disk_mib,
-                          record.hostname, err);
+    return bring_up_clone(sandbox, &record, &shape, snapshot->id, snapshot->hardware.disk_mib, err);
 }
 
 static bool renew(Machine *machine, Renewal renewal, Error **err)

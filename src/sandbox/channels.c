@@ -13,21 +13,19 @@ static size_t choose_window(const Sandbox *sandbox, bool is_bulk)
     return is_emulated ? LINK_WINDOW / 2 : LINK_WINDOW;
 }
 
-static const char *default_user(const Sandbox *sandbox)
-{
-    const Template *template = template_by_digest(sandbox->service->runtime->config.catalog,
-                                                  sandbox->record.template_digest, NULL);
-    return template ? template->user : "";
-}
-
 static Channel *enlist(Sandbox *sandbox, const ChannelRequest *request, int event)
 {
     Channel *channel = xcalloc(1, sizeof *channel);
+    /* Its text is borrowed: a template outlasts its sandboxes' links. */
+    const Template *template = template_by_digest(sandbox->service->runtime->config.catalog,
+                                                  sandbox->record.template_digest, NULL);
 
     *channel = (Channel){
         .sandbox = sandbox_hold(sandbox),
         .generation = sandbox->record.generation,
-        .user = xstrdup(request->user ? request->user : default_user(sandbox)),
+        .user = xstrdup(request->user ? request->user
+                        : template    ? template->user
+                                      : ""),
         .flow = { .window = choose_window(sandbox, request->is_bulk), .is_host = true },
         .changed = PTHREAD_COND_INITIALIZER,
         .event = event,
@@ -36,13 +34,15 @@ static Channel *enlist(Sandbox *sandbox, const ChannelRequest *request, int even
     random_fill(&channel->flow.channel, sizeof channel->flow.channel);
     channel->flow.channel |= 1;
     buffer_add(&channel->arguments, request->arguments.data, request->arguments.len);
-    channel->open = (LinkMessage){ .type = LINK_OPEN,
-                                   .channel = channel->flow.channel,
-                                   .number = request->kind,
-                                   .offset = channel->flow.window,
-                                   .process = request->target,
-                                   .user = bytes_of_text(channel->user),
-                                   .data = buffer_bytes(&channel->arguments) };
+    channel->open =
+        (LinkMessage){ .type = LINK_OPEN,
+                       .channel = channel->flow.channel,
+                       .number = request->kind,
+                       .offset = channel->flow.window,
+                       .process = request->target,
+                       .user = bytes_of_text(channel->user),
+                       .cwd = bytes_of_text(template && template->workdir ? template->workdir : ""),
+                       .data = buffer_bytes(&channel->arguments) };
     sandbox->channels = channel;
     sandbox->channel_count++;
     return channel;

@@ -15,8 +15,10 @@
 #include "sandbox/service.h"
 
 typedef struct Sandbox Sandbox;
+typedef struct Builds Builds;
 typedef struct Capacity Capacity;
 typedef struct Egress Egress;
+typedef struct Library Library;
 typedef struct Pool Pool;
 typedef struct Shapes Shapes;
 
@@ -30,6 +32,8 @@ struct Service {
     int journals_dir;
     Capacity *capacity;
     Egress *egress;
+    Library *library;
+    Builds *builds;
     Pool *pool;
     Shapes *shapes;
     atomic_bool stopping;

@@ -5,6 +5,7 @@
 #include "sandbox/isolation.h"
 #include "sandbox/snapshots.h"
 #include "sandbox/steps.h"
+#include "sandbox/templates/inside.h"
 
 static bool choose_runtime(Sandbox *sandbox, const OperationRecord *operation,
                            const Snapshot *source, Error **err)
@@ -18,26 +19,31 @@ static bool choose_runtime(Sandbox *sandbox, const OperationRecord *operation,
     return record->asked_runtime != NULL;
 }
 
-static bool resolve_template(Sandbox *sandbox, Error **err)
+/* It was looked up when the create was accepted, and this finds the words for a miss. */
+static bool check_template(Sandbox *sandbox, Error **err)
 {
     LOCK_SCOPE(&sandbox->lock);
     SandboxRecord *record = &sandbox->record;
     TemplateReference reference;
 
-    if (!template_reference_parse(record->template, &reference, err))
-        return false;
+    if (record->template_digest)
+        return true;
     const Template *template =
-        template_resolve(sandbox->service->runtime->config.catalog, &reference, err);
-    if (!template)
-        return false;
-    free(record->template_digest);
-    record->template_digest = xstrdup(template->digest);
-    return true;
+        template_reference_parse(record->template, &reference, err)
+            ? library_resolve(sandbox->service, record->org_id, &reference, err)
+            : NULL;
+    bool is_builtin = template && library_is_builtin(reference.name);
+    if (is_builtin)
+        defaults_apply(sandbox->service, template, record);
+    else if (template)
+        template_refuse_release(&reference, err);
+    library_release(sandbox->service, template);
+    return is_builtin;
 }
 
 static bool create_from_template(Sandbox *sandbox, const OperationRecord *operation, Error **err)
 {
-    if (!choose_runtime(sandbox, operation, NULL, err) || !resolve_template(sandbox, err))
+    if (!choose_runtime(sandbox, operation, NULL, err) || !check_template(sandbox, err))
         return false;
     AUTO_MACHINE Machine *machine = bring_up_fresh(sandbox, (Id){ 0 }, err);
     Settlement change = { .state = SANDBOX_RUNNING, .machine = &machine };
@@ -92,7 +98,10 @@ static bool create_from_snapshot(Sandbox *sandbox, const OperationRecord *operat
     Settlement change = { .state = SANDBOX_RUNNING,
                           .machine = &machine,
                           .inherited = source.record.commands };
-    return machine && sandbox_settle(sandbox, operation, &change, err);
+    /* The build that took the snapshot may have had other profiles. */
+    return machine &&
+           (!id_equal(sandbox->org_id, BUILDERS) || egress_set_up(sandbox, machine, err)) &&
+           sandbox_settle(sandbox, operation, &change, err);
 }
 
 bool step_create(Sandbox *sandbox, OperationRecord *operation, Error **err)

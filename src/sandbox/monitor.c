@@ -2,6 +2,7 @@
  * for disk space, the host's memory, and records that have served their time. It decides, and
  * leaves whatever takes long to the sandboxes' workers. */
 #include "base/log.h"
+#include "sandbox/build/inside.h"
 #include "sandbox/capacity.h"
 #include "sandbox/isolation.h"
 #include "sandbox/pool.h"
@@ -187,7 +188,7 @@ static void *watch(void *argument)
         /* Surveyed first, so that the memory of a finished eviction shows in the sample. */
         Survey survey = look_at_all(service);
         MemoryLevel level = capacity_sample(service->capacity);
-        bool pool_gave_way = level != MEMORY_AMPLE && pool_drain(service->pool);
+        bool pool_gave_way = level != MEMORY_AMPLE && pools_drain(service);
         if (level == MEMORY_SHORT && !pool_gave_way && !survey.is_evicting)
             evict(service, survey.idlest);
 
@@ -200,6 +201,8 @@ static void *watch(void *argument)
         shapes_collect(service->shapes, pool_shape(service->pool));
         if (clock_monotonic() >= prune_at) {
             prune(service);
+            uploads_expire(service);
+            library_tidy(service);
             prune_at = deadline_in(PRUNE_INTERVAL);
         }
     }

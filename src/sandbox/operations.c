@@ -2,6 +2,7 @@
 #include "sandbox/egress/inside.h"
 #include "sandbox/pool.h"
 #include "sandbox/sandboxes.h"
+#include "sandbox/templates/inside.h"
 
 /* Sets *replayed, and then `out` too, if this request was accepted before. */
 static bool find_replay(Service *service, const Idempotency *idempotency, bool *replayed,
@@ -57,15 +58,40 @@ static SandboxRecord first_record(const Service *service, const SandboxRecord *w
     return record;
 }
 
+/* Held. If there is none, it is the operation that fails. A build names its own by the digest. */
+static const Template *find_template(Service *service, const SandboxRecord *wanted)
+{
+    TemplateReference reference;
+
+    if (wanted->template_digest)
+        return library_hold(service, wanted->template_digest, NULL);
+    return wanted->template && template_reference_parse(wanted->template, &reference, NULL)
+               ? library_resolve(service, wanted->org_id, &reference, NULL)
+               : NULL;
+}
+
+static bool accept_sandbox(Service *service, SandboxRecord *record, const OperationRecord *how,
+                           const Idempotency *idempotency, Accepted *out, Error **err)
+{
+    AUTO_SANDBOX Sandbox *sandbox = sandbox_new(service, record);
+    LOCK_SCOPE(&sandbox->lock);
+    return egress_furnish(service, &sandbox->record, how->profile_choice, err) &&
+           credentials_check(service, sandbox_record_owner(&sandbox->record),
+                             sandbox->record.network_policy, err) &&
+           accept_operation(sandbox, how, idempotency, out, err);
+}
+
 static bool accept_create(Service *service, const SandboxRecord *wanted, const OperationRecord *how,
                           const Idempotency *idempotency, Accepted *out, Error **err)
 {
     SandboxRecord record = first_record(service, wanted);
-    AUTO_SANDBOX Sandbox *sandbox = sandbox_new(service, &record);
-    LOCK_SCOPE(&sandbox->lock);
-    return egress_furnish(service, &sandbox->record, how->profile_choice, err) &&
-           credentials_check(service, wanted->org_id, wanted->network_policy, err) &&
-           accept_operation(sandbox, how, idempotency, out, err);
+    const Template *template = find_template(service, wanted);
+
+    if (template)
+        defaults_apply(service, template, &record);
+    bool is_accepted = accept_sandbox(service, &record, how, idempotency, out, err);
+    library_release(service, template);
+    return is_accepted;
 }
 
 bool operations_create(Service *service, const SandboxRecord *wanted, const OperationRecord *how,

@@ -24,10 +24,12 @@ struct Pool {
     pthread_cond_t changed;
     Machine **waiting;
     size_t count;
+    size_t size;
+    bool is_stopping;
     int64_t refill_at;
 };
 
-Pool *pool_new(Service *service, const Shape *shape)
+Pool *pool_new(Service *service, const Shape *shape, size_t size)
 {
     Pool *pool = xcalloc(1, sizeof *pool);
     *pool = (Pool){
@@ -35,9 +37,22 @@ Pool *pool_new(Service *service, const Shape *shape)
         .shape = *shape,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .changed = PTHREAD_COND_INITIALIZER,
-        .waiting = xcalloc((size_t)service->settings.pool_size, sizeof(void *)),
+        .size = size,
     };
     return pool;
+}
+
+void pool_resize(Pool *pool, size_t size)
+{
+    LOCK_SCOPE(&pool->lock);
+    pool->size = size;
+    pthread_cond_signal(&pool->changed);
+}
+
+size_t pool_count(Pool *pool)
+{
+    LOCK_SCOPE(&pool->lock);
+    return pool->count;
 }
 
 const Shape *pool_shape(const Pool *pool)
@@ -71,13 +86,13 @@ static Machine *make_machine(Pool *pool, Error **err)
     return TAKE(machine);
 }
 
-/* False when the service stops. */
+/* False when it is to stop. */
 static bool await_vacancy(Pool *pool)
 {
     LOCK_SCOPE(&pool->lock);
 
-    while (!pool->service->stopping) {
-        bool is_full = pool->count == (size_t)pool->service->settings.pool_size;
+    while (!pool->is_stopping) {
+        bool is_full = pool->count >= pool->size;
         if (!is_full && clock_monotonic() >= pool->refill_at)
             return true;
         cond_wait_until(&pool->changed, &pool->lock, is_full ? NO_DEADLINE : pool->refill_at);
@@ -98,10 +113,12 @@ static void *keep_filled(void *argument)
         has_complained = failure != NULL;
 
         LOCK_SCOPE(&pool->lock);
-        if (machine)
-            pool->waiting[pool->count++] = machine;
-        else
-            pool->refill_at = deadline_in(RETRY_PAUSE);
+        if (!machine) {
+            pool->refill_at = deadline_in(failure && pool->shape.is_warm ? MINUTE : RETRY_PAUSE);
+            continue;
+        }
+        pool->waiting = xrealloc(pool->waiting, pool->count + 1, sizeof(void *));
+        pool->waiting[pool->count++] = machine;
     }
     return NULL;
 }
@@ -125,7 +142,8 @@ static Machine *take_waiting(Pool *pool)
 Machine *pool_take(Pool *pool, const Shape *shape)
 {
     if (shape->engine != pool->shape.engine || shape->template != pool->shape.template ||
-        shape->vcpus != pool->shape.vcpus || shape->memory_mib != pool->shape.memory_mib)
+        shape->is_warm != pool->shape.is_warm || shape->vcpus != pool->shape.vcpus ||
+        shape->memory_mib != pool->shape.memory_mib)
         return NULL;
     for (Machine *machine; (machine = take_waiting(pool)); machine_discard(&machine)) {
         if (machine->frozen ? machine_thaw(machine, NULL) : !machine_has_exited(machine))
@@ -146,9 +164,16 @@ bool pool_drain(Pool *pool)
 void pool_stop(Pool *pool)
 {
     pthread_mutex_lock(&pool->lock);
+    pool->is_stopping = true;
     pthread_cond_signal(&pool->changed);
     pthread_mutex_unlock(&pool->lock);
     if (pool->has_thread)
         pthread_join(pool->thread, NULL);
     pool_drain(pool);
+}
+
+void pool_free(Pool *pool)
+{
+    free(pool->waiting);
+    free(pool);
 }

@@ -38,6 +38,7 @@ const Member sandbox_members[] = {
     MEMBER(SandboxRecord, org_id, MEMBER_ID),
     MEMBER(SandboxRecord, user_id, MEMBER_ID),
     MEMBER(SandboxRecord, parent_id, MEMBER_ID),
+    MEMBER(SandboxRecord, builds_for, MEMBER_ID),
     MEMBER(SandboxRecord, name, MEMBER_TEXT),
     MEMBER(SandboxRecord, template, MEMBER_TEXT),
     MEMBER(SandboxRecord, template_digest, MEMBER_TEXT),

@@ -27,6 +27,7 @@ typedef struct {
     Id org_id;
     Id user_id;
     Id parent_id;
+    Id builds_for; /* a build's has this organization's ceiling and secrets */
     char *name;
     char *template;
     char *template_digest;
@@ -229,6 +230,11 @@ void snapshot_record_free(SnapshotRecord *record);
 #define AUTO_OPERATION_RECORD __attribute__((cleanup(operation_record_free)))
 #define AUTO_COMMAND_RECORD __attribute__((cleanup(command_record_free)))
 #define AUTO_SNAPSHOT_RECORD __attribute__((cleanup(snapshot_record_free)))
+
+static inline Id sandbox_record_owner(const SandboxRecord *record)
+{
+    return id_is_set(record->builds_for) ? record->builds_for : record->org_id;
+}
 
 bool operation_has_ended(const OperationRecord *record);
 bool command_has_ended(const CommandRecord *record);

@@ -44,3 +44,7 @@ void relay_reader_moved(Sandbox *sandbox, const Command *command);
 void relay_start(Sandbox *sandbox, Command *command);
 /* Tells the guest of a terminal's new size, or that its session is revoked. */
 void relay_terminal(const Sandbox *sandbox, const Command *command);
+
+/* As the link carries them; no lock needed. */
+void relay_add_words(Buffer *out, const json_t *words);
+void relay_add_variables(Buffer *out, json_t *variables);

@@ -55,6 +55,22 @@ static const char *const steps[] = {
     "  request_id TEXT NOT NULL, name TEXT, deleted_at BIGINT NOT NULL, doc TEXT NOT NULL,"
     "  UNIQUE (org_id, request_id));"
     "CREATE INDEX credentials_by_org ON credentials (org_id, deleted_at, id, name);",
+
+    "ALTER TABLE shapes ADD COLUMN is_warm INTEGER NOT NULL DEFAULT 0;"
+    "CREATE INDEX snapshots_by_label ON snapshots (org_id, label, id);"
+
+    "CREATE TABLE templates (digest TEXT PRIMARY KEY, image TEXT NOT NULL, doc TEXT NOT NULL);"
+    "CREATE TABLE template_releases (org_id TEXT NOT NULL, name TEXT NOT NULL,"
+    "  digest TEXT NOT NULL, created_at BIGINT NOT NULL, PRIMARY KEY (org_id, name, digest));"
+    "CREATE TABLE template_tags (org_id TEXT NOT NULL, name TEXT NOT NULL, tag TEXT NOT NULL,"
+    "  digest TEXT NOT NULL, pool INTEGER NOT NULL, PRIMARY KEY (org_id, name, tag),"
+    "  FOREIGN KEY (org_id, name, digest) REFERENCES template_releases ON DELETE CASCADE);"
+    "CREATE TABLE template_cache (org_id TEXT NOT NULL, key TEXT NOT NULL, digest TEXT NOT NULL,"
+    "  created_at BIGINT NOT NULL, PRIMARY KEY (org_id, key));"
+
+    "CREATE TABLE template_builds (id TEXT PRIMARY KEY, org_id TEXT NOT NULL,"
+    "  is_open INTEGER NOT NULL, doc TEXT NOT NULL);"
+    "CREATE INDEX template_builds_by_org ON template_builds (org_id, id);",
 };
 
 bool records_migrate(Db *db, Error **err)

@@ -1,6 +1,7 @@
 #include "sandbox/service.h"
 
 #include "base/file.h"
+#include "sandbox/build/inside.h"
 #include "sandbox/capacity.h"
 #include "sandbox/egress/inside.h"
 #include "sandbox/pool.h"
@@ -11,11 +12,11 @@ static bool find_default_shape(const Service *service, Shape *out, Error **err)
 
     if (!template_reference_parse(DEFAULT_TEMPLATE, &reference, err))
         return false;
-    out->template = template_resolve(service->runtime->config.catalog, &reference, err);
-    out->engine = out->template ? engine_choose_named(service->runtime, NULL, err) : NULL;
-    out->vcpus = DEFAULT_VCPUS;
-    out->memory_mib = MIN_OF(DEFAULT_MEMORY_MIB, service->settings.max_memory_mib);
-    return out->engine != NULL;
+    const Template *template = template_resolve(service->runtime->config.catalog, &reference, err);
+    const Engine *engine = template ? engine_choose_named(service->runtime, NULL, err) : NULL;
+    if (engine)
+        *out = defaults_shape(service, template, engine);
+    return engine != NULL;
 }
 
 static bool start(Service *service, const EgressConfig *egress, Error **err)
@@ -23,13 +24,14 @@ static bool start(Service *service, const EgressConfig *egress, Error **err)
     Shape shape;
 
     if (!records_migrate(service->db, err) || !find_default_shape(service, &shape, err) ||
-        !egress_open(service, egress, err))
+        !library_open(service, err) || !egress_open(service, egress, err))
         return false;
-    service->pool = pool_new(service, &shape);
+    service->pool = pool_new(service, &shape, (size_t)service->settings.pool_size);
     service->journals_dir = dir_make(service->data_dir, "journals", 0700, err);
     service->capacity = service->journals_dir < 0 ? NULL : capacity_open(service, err);
     service->shapes = service->capacity ? shapes_open(service, err) : NULL;
-    return service->shapes && recovery_run(service, err) && monitor_start(service, err);
+    return service->shapes && recovery_run(service, err) && builds_open(service, err) &&
+           monitor_start(service, err);
 }
 
 Service *service_open(const ServiceConfig *config, Error **err)
@@ -56,6 +58,7 @@ bool service_warm_up(Service *service, Error **err)
 {
     /* The pool goes on trying if the host is only short of room now. */
     bool prepared = shapes_prepare(service->shapes, pool_shape(service->pool), err);
+    tag_pools_update(service);
     return pool_start(service->pool, prepared ? err : NULL) && prepared;
 }
 
@@ -63,6 +66,7 @@ void service_stop(Service *service, int64_t deadline)
 {
     service->stopping = true;
     pool_stop(service->pool);
+    tag_pools_update(service);
     while (service->busy_workers > 0 && clock_monotonic() < deadline)
         clock_sleep(5 * MILLISECOND);
     egress_close(service);

@@ -19,6 +19,12 @@ typedef struct {
     int64_t stream_stall;        /* how long a reader may make no progress */
     int64_t checkpoint_interval; /* of periodic snapshots */
     int64_t record_retention;    /* of a deleted sandbox's record, operations and history */
+    bool keeps_tag_pools;
+    int64_t max_template_mib; /* of its files, and of an upload */
+    int64_t builds;           /* that run at once */
+    int64_t build_timeout;
+    char *const *trusted_registries; /* reached from the host's own network; "*" is all */
+    size_t trusted_registry_count;
 } ServiceSettings;
 
 /* All borrowed, for as long as the service lives. */

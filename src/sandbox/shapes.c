@@ -3,11 +3,12 @@
 #include "base/log.h"
 #include "runtime/container.h"
 #include "sandbox/capacity.h"
+#include "sandbox/templates/inside.h"
 
 #define BOOT_TIME (5 * MINUTE)
 #define UNUSED_TIME DAY
 
-enum { SHAPES_KEPT = 8 };
+enum { SHAPES_KEPT = 32 };
 
 /* What these read is cached in the snapshot, and so shared by all of its clones. */
 static const Bytes first_commands[] = {
@@ -20,6 +21,7 @@ static const Bytes first_commands[] = {
 
 typedef struct Saved {
     Snapshot snapshot;
+    bool is_warm;
     int users;
     bool is_retired;
     int64_t used_at;
@@ -28,14 +30,20 @@ typedef struct Saved {
 
 struct Shapes {
     Service *service;
-    pthread_mutex_t boot_lock; /* one at a time, since each takes all of its memory */
+    /* One at a time, since each takes all of its memory. Start commands, which may be slow, hold
+     * up only one another. */
+    pthread_mutex_t boot_locks[2];
     pthread_mutex_t lock;
     Saved *saved; /* the most recently used first */
 };
 
 Hardware shape_hardware(const Runtime *runtime, const Shape *shape)
 {
-    return hardware_for(runtime, shape->engine, shape->template, shape->vcpus, shape->memory_mib);
+    Hardware hardware =
+        hardware_for(runtime, shape->engine, shape->template, shape->vcpus, shape->memory_mib);
+
+    hardware.disk_mib = defaults_disk_mib(shape->template);
+    return hardware;
 }
 
 static bool is_shape(const Saved *saved, const Shape *shape)
@@ -43,7 +51,8 @@ static bool is_shape(const Saved *saved, const Shape *shape)
     const Hardware *hardware = &saved->snapshot.hardware;
     return shape->engine->vmm && text_equal(hardware->vmm_digest, shape->engine->vmm->digest) &&
            text_equal(hardware->template_digest, shape->template->digest) &&
-           hardware->vcpus == shape->vcpus && hardware->memory_mib == shape->memory_mib;
+           saved->is_warm == shape->is_warm && hardware->vcpus == shape->vcpus &&
+           hardware->memory_mib == shape->memory_mib;
 }
 
 static void forget(Service *service, Id id)
@@ -53,12 +62,12 @@ static void forget(Service *service, Id id)
 }
 
 /* Takes over the snapshot's members. */
-static Saved *add(Shapes *shapes, Snapshot *snapshot, int users)
+static Saved *add(Shapes *shapes, Snapshot *snapshot, bool is_warm, int users)
 {
     Saved *saved = xcalloc(1, sizeof *saved);
     LOCK_SCOPE(&shapes->lock);
 
-    *saved = (Saved){ *snapshot, users, false, clock_monotonic(), shapes->saved };
+    *saved = (Saved){ *snapshot, is_warm, users, false, clock_monotonic(), shapes->saved };
     *snapshot = (Snapshot){ 0 };
     shapes->saved = saved;
     return saved;
@@ -76,18 +85,21 @@ static bool is_current(const Runtime *runtime, const Snapshot *snapshot)
 
 Shapes *shapes_open(Service *service, Error **err)
 {
-    AUTO_JSON json_t *rows = db_query(service->db, err, "SELECT snapshot_id FROM shapes");
+    AUTO_JSON json_t *rows = db_query(service->db, err, "SELECT snapshot_id, is_warm FROM shapes");
     if (!rows)
         return NULL;
 
     Shapes *shapes = xcalloc(1, sizeof *shapes);
-    *shapes = (Shapes){ service, PTHREAD_MUTEX_INITIALIZER, PTHREAD_MUTEX_INITIALIZER, NULL };
+    *shapes = (Shapes){ service,
+                        { PTHREAD_MUTEX_INITIALIZER, PTHREAD_MUTEX_INITIALIZER },
+                        PTHREAD_MUTEX_INITIALIZER,
+                        NULL };
     for (size_t i = 0; i < json_array_size(rows); i++) {
         Id id = json_get_id(json_array_get(rows, i), "snapshot_id");
         AUTO_SNAPSHOT Snapshot snapshot = { 0 };
         if (snapshot_open(service->runtime, id, &snapshot, NULL) &&
             is_current(service->runtime, &snapshot))
-            add(shapes, &snapshot, 0);
+            add(shapes, &snapshot, json_get_int(json_array_get(rows, i), "is_warm"), 0);
         else
             forget(service, id);
     }
@@ -127,6 +139,7 @@ static bool capture_boot(Service *service, const Shape *shape, Id id, Snapshot *
 
     /* Flushed, or each clone would write the same blocks for itself a few seconds later. */
     if (!machine || !machine_warm(machine, shape->template->user, first_commands, err) ||
+        (shape->is_warm && !template_start(service, shape->template, NULL, machine, err)) ||
         !machine_flush(machine, true, deadline_in(BOOT_TIME), err))
         return false;
     guest_link_close(TAKE(machine->link));
@@ -149,8 +162,9 @@ static Saved *boot(Shapes *shapes, const Shape *shape, Error **err)
                  snapshot_flatten(service->runtime, &captured, id, &flat, err);
     snapshot_remove(service->runtime, captured_id, NULL);
     if (saved && snapshot_seal(service->runtime, &flat, err) &&
-        db_run(service->db, err, "INSERT INTO shapes (snapshot_id) VALUES (?)", DB_ID(id)))
-        return add(shapes, &flat, 1);
+        db_run(service->db, err, "INSERT INTO shapes (snapshot_id, is_warm) VALUES (?, ?)",
+               DB_ID(id), DB_INT(shape->is_warm)))
+        return add(shapes, &flat, shape->is_warm, 1);
     snapshot_remove(service->runtime, id, NULL);
     return NULL;
 }
@@ -161,7 +175,7 @@ static Saved *obtain(Shapes *shapes, const Shape *shape, Error **err)
     if (saved)
         return saved;
 
-    LOCK_SCOPE(&shapes->boot_lock);
+    LOCK_SCOPE(&shapes->boot_locks[shape->is_warm]);
     saved = use(shapes, shape);
     return saved ? saved : boot(shapes, shape, err);
 }
@@ -204,7 +218,12 @@ Machine *shapes_clone(Shapes *shapes, const Shape *shape, Error **err)
 {
     if (shape->engine->kind == ENGINE_CONTAINER) {
         Hardware hardware = shape_hardware(shapes->service->runtime, shape);
-        return container_start(shapes->service->runtime, &hardware, (Id){ 0 }, NULL, err);
+        AUTO_MACHINE Machine *machine =
+            container_start(shapes->service->runtime, &hardware, (Id){ 0 }, NULL, err);
+        return machine && (!shape->is_warm ||
+                           template_start(shapes->service, shape->template, NULL, machine, err))
+                   ? TAKE(machine)
+                   : NULL;
     }
     AUTO_MACHINE Machine *machine = restore(shapes, shape, err);
     if (!machine)
@@ -213,6 +232,31 @@ Machine *shapes_clone(Shapes *shapes, const Shape *shape, Error **err)
         return TAKE(machine);
     machine_explain(machine, err);
     return NULL;
+}
+
+json_t *shapes_describe(Shapes *shapes, const char *template_digest)
+{
+    LOCK_SCOPE(&shapes->lock);
+    json_t *list = json_array();
+
+    for (const Saved *saved = shapes->saved; saved; saved = saved->next) {
+        const Hardware *hardware = &saved->snapshot.hardware;
+        if (!saved->is_retired && text_equal(hardware->template_digest, template_digest))
+            json_array_append_new(list,
+                                  json_pack("{sI sI ss sI}", "vcpus", (json_int_t)hardware->vcpus,
+                                            "memory_mib", (json_int_t)hardware->memory_mib,
+                                            "snapshot_id", saved->snapshot.id.text, "size",
+                                            (json_int_t)saved->snapshot.size_bytes));
+    }
+    return list;
+}
+
+void shapes_retire(Shapes *shapes, const char *template_digest)
+{
+    LOCK_SCOPE(&shapes->lock);
+
+    for (Saved *saved = shapes->saved; saved; saved = saved->next)
+        saved->is_retired |= text_equal(saved->snapshot.hardware.template_digest, template_digest);
 }
 
 static Saved *take_unwanted(Shapes *shapes, const Shape *kept)

@@ -9,6 +9,7 @@ typedef struct {
     const Template *template;
     int64_t vcpus;
     int64_t memory_mib;
+    bool is_warm; /* the start command has run, so its disk cannot be replaced */
 } Shape;
 
 /* Its members are borrowed. */
@@ -20,6 +21,9 @@ Shapes *shapes_open(Service *service, Error **err);
 bool shapes_prepare(Shapes *shapes, const Shape *shape, Error **err);
 /* A thawed clone with its own entropy and identity. */
 Machine *shapes_clone(Shapes *shapes, const Shape *shape, Error **err);
+/* [{"vcpus", "memory_mib", "snapshot_id", "size"}] of that template. */
+json_t *shapes_describe(Shapes *shapes, const char *template_digest);
+void shapes_retire(Shapes *shapes, const char *template_digest);
 /* Removes those that have long been unused, except `kept`. Their clones are not affected. */
 void shapes_collect(Shapes *shapes, const Shape *kept);
 

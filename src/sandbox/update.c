@@ -10,6 +10,19 @@ static void replace_setting(json_t **setting, json_t *wanted)
     *setting = json_is_false(wanted) ? NULL : json_incref(wanted);
 }
 
+static void inherit_defaults(const Service *service, SandboxRecord *draft,
+                             const OperationRecord *operation)
+{
+    const Template *template =
+        template_by_digest(service->runtime->config.catalog, draft->template_digest, NULL);
+    const json_t *defaults = template ? json_object_get(template->manifest, "defaults") : NULL;
+
+    if (json_is_false(operation->network_policy))
+        draft->network_policy = json_incref(json_object_get(defaults, "network_policy"));
+    if (json_is_false(operation->policy))
+        draft->policy = json_incref(json_object_get(defaults, "policy"));
+}
+
 static bool resize(Sandbox *sandbox, SandboxRecord *draft, const OperationRecord *operation,
                    Error **err)
 {
@@ -46,6 +59,7 @@ static bool commit(Sandbox *sandbox, const OperationRecord *operation, Error **e
     if (operation->network_policy)
         draft.is_public_by_default = sandbox->service->egress->config->is_public_by_default;
     replace_setting(&draft.policy, operation->policy);
+    inherit_defaults(sandbox->service, &draft, operation);
     /* A stricter policy starts counting now, and does not strike at once. */
     if (operation->policy)
         draft.accessed_at = draft.commanded_at = draft.updated_at;

@@ -5,23 +5,27 @@
 #include "base/embed.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "base/thread.h"
 #include "template/image.h"
 #include "template/initramfs.h"
 #include "template/kernel.h"
+#include "template/manifest.h"
 
 extern const EmbeddedFile agent_files[];
 
 typedef struct Release {
     Template template;
-    json_t *manifest;
     bool latest;
     struct Release *next;
 } Release;
 
 struct TemplateCatalog {
     GuestKernel kernel;
-    Release *releases;
+    Release *releases; /* the built-in ones, which never change */
+    json_t *added;     /* the address of each other Template, by its digest */
 };
+
+static pthread_mutex_t added_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static bool open_kernel(const Cache *cache, GuestKernel *kernel, Error **err)
 {
@@ -43,8 +47,8 @@ static void add_release(TemplateCatalog *catalog, json_t *manifest, int image, b
     *release = (Release){
         .template = { .image = image,
                       .user = json_get_text(manifest, "user"),
-                      .env = json_object_get(manifest, "env") },
-        .manifest = json_incref(manifest),
+                      .env = json_object_get(manifest, "env"),
+                      .manifest = json_incref(manifest) },
         .latest = latest,
         .next = catalog->releases,
     };
@@ -118,6 +122,7 @@ TemplateCatalog *template_catalog_open(const char *cache_dir, int pins, Error **
     AUTO_CACHE Cache *cache = cache_open(cache_dir, err);
     TemplateCatalog *catalog = xcalloc(1, sizeof *catalog);
     catalog->kernel = (GuestKernel){ .kernel = -1, .initramfs = -1 };
+    catalog->added = json_object();
 
     bool done = cache && open_kernel(cache, &catalog->kernel, err);
     for (const char *const *name = builtin_templates; done && *name; name++)
@@ -136,12 +141,72 @@ void template_catalog_free(TemplateCatalog *catalog)
         Release *release = catalog->releases;
         catalog->releases = release->next;
         close(release->template.image);
-        json_decref(release->manifest);
+        json_decref(release->template.manifest);
         free(release);
     }
+    for (void *first; (first = json_object_iter(catalog->added));)
+        template_catalog_drop(catalog, json_object_iter_key(first));
+    json_decref(catalog->added);
     fd_close(&catalog->kernel.kernel);
     fd_close(&catalog->kernel.initramfs);
     free(catalog);
+}
+
+/* With the lock. */
+static Template *find_added(const TemplateCatalog *catalog, const char *digest)
+{
+    const json_t *address = digest ? json_object_get(catalog->added, digest) : NULL;
+    void *template = NULL;
+
+    if (address)
+        memcpy(&template, json_string_value(address), sizeof template);
+    return template;
+}
+
+const Template *template_catalog_add(TemplateCatalog *catalog, json_t *manifest, int image)
+{
+    const json_t *config = json_object_get(manifest, "config");
+    Digest digest = manifest_digest(manifest);
+    LOCK_SCOPE(&added_lock);
+    Template *template = find_added(catalog, digest.hex);
+
+    if (template) {
+        close(image);
+        return template;
+    }
+    template = xcalloc(1, sizeof *template);
+    *template = (Template){ .image = image,
+                            .user = json_get_text(config, "user"),
+                            .env = json_object_get(config, "env"),
+                            .workdir = json_get_text(config, "workdir"),
+                            .manifest = json_incref(manifest) };
+    text_copy(template->digest, sizeof template->digest, digest.hex);
+    json_object_set_new(catalog->added, digest.hex,
+                        json_stringn_nocheck((const char *)&template, sizeof(void *)));
+    return template;
+}
+
+void template_catalog_drop(TemplateCatalog *catalog, const char *digest)
+{
+    LOCK_SCOPE(&added_lock);
+    AUTO_FREE Template *template = find_added(catalog, digest);
+
+    if (!template)
+        return;
+    json_object_del(catalog->added, template->digest);
+    close(template->image);
+    json_decref(template->manifest);
+}
+
+bool template_refuse_release(const TemplateReference *reference, Error **err)
+{
+    if (*reference->digest)
+        error_fill(err, ERR_PRECONDITION, "the template %s has no release with the digest %s:%s",
+                   reference->name, reference->algorithm, reference->digest);
+    else
+        error_fill(err, ERR_PRECONDITION, "the template %s has no release tagged %s",
+                   reference->name, reference->tag);
+    return error_detail(err, "reason", "template_release_not_found");
 }
 
 static bool release_matches(const Release *release, const TemplateReference *reference)
@@ -158,23 +223,16 @@ const Template *template_resolve(const TemplateCatalog *catalog, const TemplateR
     bool known = false;
 
     for (const Release *release = catalog->releases; release; release = release->next) {
-        if (!text_equal(json_get_text(release->manifest, "name"), reference->name))
+        if (!text_equal(json_get_text(release->template.manifest, "name"), reference->name))
             continue;
         if (release_matches(release, reference))
             return &release->template;
         known = true;
     }
-    if (!known) {
-        error_fill(err, ERR_NOT_FOUND, "there is no template named %s", reference->name);
-        return NULL;
-    }
-    if (*reference->digest)
-        error_fill(err, ERR_PRECONDITION, "the template %s has no release with the digest %s:%s",
-                   reference->name, reference->algorithm, reference->digest);
+    if (known)
+        template_refuse_release(reference, err);
     else
-        error_fill(err, ERR_PRECONDITION, "the template %s has no release tagged %s",
-                   reference->name, reference->tag);
-    error_add_detail(err, "reason", "template_release_not_found");
+        error_fill(err, ERR_NOT_FOUND, "there is no template named %s", reference->name);
     return NULL;
 }
 
@@ -184,6 +242,10 @@ const Template *template_by_digest(const TemplateCatalog *catalog, const char *d
         if (text_equal(release->template.digest, digest))
             return &release->template;
     }
+    LOCK_SCOPE(&added_lock);
+    const Template *added = find_added(catalog, digest);
+    if (added)
+        return added;
     error_fill(err, ERR_PRECONDITION, "the template image sha256:%s is no longer on this host",
                digest);
     error_add_detail(err, "reason", "template_release_not_found");

@@ -16,28 +16,48 @@ Digest digest_of(Bytes content)
     return digest;
 }
 
-static void context_free(EVP_MD_CTX **context)
+Digester *digester_new(void)
 {
-    EVP_MD_CTX_free(*context);
+    Digester *digester = EVP_MD_CTX_new();
+
+    if (!digester || !EVP_DigestInit_ex(digester, EVP_sha256(), NULL))
+        abort();
+    return digester;
+}
+
+void digester_add(Digester *digester, Bytes content)
+{
+    if (!EVP_DigestUpdate(digester, content.data, content.len))
+        abort();
+}
+
+Digest digester_take(Digester *digester)
+{
+    uint8_t raw[SHA256_DIGEST_LENGTH];
+    Digest digest;
+
+    if (!EVP_DigestFinal_ex(digester, raw, NULL) || !EVP_DigestInit_ex(digester, NULL, NULL))
+        abort();
+    hex_encode(raw, sizeof raw, digest.hex);
+    return digest;
+}
+
+void digester_free(Digester **digester)
+{
+    EVP_MD_CTX_free(TAKE(*digester));
 }
 
 bool digest_of_file(int fd, Digest *out, Error **err)
 {
-    __attribute__((cleanup(context_free))) EVP_MD_CTX *context = EVP_MD_CTX_new();
+    AUTO_DIGESTER Digester *digester = digester_new();
     AUTO_FREE uint8_t *block = xcalloc(1, MIB);
-    uint8_t raw[SHA256_DIGEST_LENGTH];
 
-    if (!context || !EVP_DigestInit(context, EVP_sha256()))
-        abort();
     for (ssize_t got; (got = TEMP_FAILURE_RETRY(read(fd, block, MIB))) != 0;) {
         if (got < 0)
             return error_errno(err, "read");
-        if (!EVP_DigestUpdate(context, block, (size_t)got))
-            abort();
+        digester_add(digester, (Bytes){ block, (size_t)got });
     }
-    if (!EVP_DigestFinal(context, raw, NULL))
-        abort();
-    hex_encode(raw, sizeof raw, out->hex);
+    *out = digester_take(digester);
     return true;
 }
 

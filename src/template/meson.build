@@ -21,7 +21,13 @@ agent_files = custom_target(
   command: [embed, 'agent_files', '.', '@OUTPUT@', '@INPUT@'],
 )
 
-template_needs = [base_dep, dependency('libarchive'), dependency('libcrypto')]
+template_needs = [
+  base_dep,
+  link_dep,
+  dependency('libarchive'),
+  dependency('libcrypto'),
+  dependency('libcurl', version: '>=7.85.0'),
+]
 template_dep = declare_dependency(
   dependencies: template_needs,
   link_with: static_library(
@@ -31,15 +37,25 @@ template_dep = declare_dependency(
     'cache.c',
     'catalog.c',
     'digest.c',
+    'dockerfile/ignore.c',
+    'dockerfile/parse.c',
+    'dockerfile/scope.c',
+    'dockerfile/words.c',
     'image.c',
     'initramfs.c',
     'kernel.c',
+    'manifest.c',
     'modules.c',
     'prepare.c',
     'progress.c',
     'recipe.c',
     'reference.c',
+    'tar_index.c',
     'unpack.c',
+    'workshop/archives.c',
+    'workshop/layers.c',
+    'workshop/main.c',
+    'workshop/source.c',
     agent_files,
     guest_files,
     dependencies: template_needs,

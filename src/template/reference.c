@@ -1,3 +1,4 @@
+#include <ctype.h>
 #include <string.h>
 
 #include "base/bytes.h"
@@ -64,4 +65,16 @@ bool template_reference_parse(const char *text, TemplateReference *out, Error **
         return false;
     *out = parsed;
     return true;
+}
+
+bool image_reference_check(const char *text, Error **err)
+{
+    const size_t longest = 512;
+    size_t len = 0;
+
+    while (isalnum((uint8_t)text[len]) || (len && text[len] && strchr("._-/:@", text[len])))
+        len++;
+    return (len && len <= longest && !text[len] && !strstr(text, "//")) ||
+           error_set(err, ERR_INVALID,
+                     "an image is named [HOST[:PORT]/]NAME[:TAG][@sha256:DIGEST]");
 }

@@ -16,13 +16,17 @@ typedef struct {
 
 /* NAME, NAME:TAG or NAME@ALGORITHM:HEX. Bad syntax is ERR_MALFORMED. */
 bool template_reference_parse(const char *text, TemplateReference *out, Error **err);
+/* [HOST[:PORT]/]PATH[:TAG][@DIGEST], as far as its letters go. Anything else is ERR_INVALID. */
+bool image_reference_check(const char *text, Error **err);
 
-/* Immutable, and alive for as long as its catalog. */
+/* Immutable, and alive until it is dropped from its catalog. */
 typedef struct {
-    char digest[DIGEST_HEX_SIZE]; /* SHA-256 of the image */
+    char digest[DIGEST_HEX_SIZE]; /* SHA-256 of the manifest; of a built-in one's image */
     int image;                    /* EROFS, opened read-only */
-    const char *user;             /* the default for commands */
-    json_t *env;                  /* an object of strings: the defaults for commands */
+    const char *user;             /* these three are the defaults for commands */
+    json_t *env;                  /* an object of strings */
+    const char *workdir;          /* NULL for the user's home */
+    json_t *manifest;             /* see manifest.h; a built-in one's has none of that */
 } Template;
 
 typedef struct {
@@ -48,8 +52,15 @@ bool template_prepare(const TemplateSource *source, const char *name, Error **er
 TemplateCatalog *template_catalog_open(const char *cache_dir, int pins, Error **err);
 void template_catalog_free(TemplateCatalog *catalog);
 
-/* An unknown name is ERR_NOT_FOUND. A known name with an unknown tag or digest is
- * ERR_PRECONDITION, with the detail reason=template_release_not_found. */
+/* These two may be called at any time. The first takes `image`, and is safe to repeat. Whoever
+ * drops a template knows that nothing uses it. */
+const Template *template_catalog_add(TemplateCatalog *catalog, json_t *manifest, int image);
+void template_catalog_drop(TemplateCatalog *catalog, const char *digest);
+
+/* The ERR_PRECONDITION for a known name with an unknown tag or digest. Always false. */
+bool template_refuse_release(const TemplateReference *reference, Error **err);
+/* Among the built-in ones. An unknown name is ERR_NOT_FOUND. A known name with an unknown tag or
+ * digest is ERR_PRECONDITION, with the detail reason=template_release_not_found. */
 const Template *template_resolve(const TemplateCatalog *catalog, const TemplateReference *reference,
                                  Error **err);
 /* Also finds a pinned image that no tag names any more. */

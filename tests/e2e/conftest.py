@@ -105,6 +105,13 @@ def egress_server(shared_internet: Internet) -> Iterator[Server]:
 
 
 @pytest.fixture(scope="session")
+def template_server(shared_internet: Internet) -> Iterator[Server]:
+    """As egress_server, but with no sandbox between two tests."""
+    with Server("--pool", "0", *shared_internet.flags) as shared:
+        yield shared
+
+
+@pytest.fixture(scope="session")
 def egress_sandbox(egress_server: Server) -> Iterator[Sandbox]:
     with egress_server.create() as shared:
         yield shared

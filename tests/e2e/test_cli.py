@@ -17,6 +17,7 @@ COMMANDS = [
     *["run", "create", "ls", "inspect", "exec", "shell", "logs", "cp", "port"],
     *["pause", "suspend", "wake", "stop", "start", "snapshot", "snapshots", "rollback", "fork"],
     *["rm", "record", "policy", "secret set", "secret ls", "secret rm"],
+    *(f"template {word}" for word in "build import ls inspect tag pool rm prune".split()),
     *["serve", "env", "init", *RUNTIME_COMMANDS, "doctor", "destroy", "completion"],
 ]
 LISTED = r"^  ([a-z ]+?) +[A-Z]"

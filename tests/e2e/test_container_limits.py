@@ -111,7 +111,7 @@ for count in range(512):
 print(count)
 """
     assert int(sandbox.output(["python3", "-c", segments])) == MEMORY_MIB // 4
-    for path in ("/dev/shm/full", "/run/full", "/dev/full-too", "/etc/hosts"):
+    for path in ("/dev/shm/full", "/dev/full-too", "/etc/hosts"):
         result = sandbox.run(f"head -c 512M /dev/zero >>{path}", user="root")
         assert b"No space left on device" in result.stderr
     sandbox.output("rm /dev/shm/full", user="root")

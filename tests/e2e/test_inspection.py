@@ -48,7 +48,7 @@ def test_stats_follow_what_the_guest_does(sandbox):
     before = stats(sandbox)
     assert set(before) == STATS_KEYS
     assert all(type(before[name]) is int and before[name] >= 0 for name in COUNTERS), before
-    assert (before["sandbox_id"], before["net_gateway_reachable"]) == (sandbox.id, False)
+    assert (before["sandbox_id"], before["net_gateway_reachable"]) == (sandbox.id, True)
     assert 0 < before["memory_current"] < 1024 * MIB <= before["memory_max"]
     assert 0 < before["pids_current"] <= before["pids_max"]
 

@@ -202,6 +202,6 @@ def test_nic_leads_nowhere(sandboxes, vmms):
         assert {name for name, link in links.items() if "UP" in link["flags"]} <= {"lo", "tap0"}
         for family in ("-4", "-6"):
             routes = in_network_of(pid, family, "route", "show", "table", "all")
-            assert [
-                route for route in routes if "gateway" in route or route["dst"] == "default"
-            ] == []
+            # A local route ends in the namespace itself, where the gateway listens.
+            leaving = [route for route in routes if route.get("type") != "local"]
+            assert [one for one in leaving if "gateway" in one or one["dst"] == "default"] == []

@@ -13,6 +13,7 @@ from egress_support import credential_rule, injecting
 from jsonschema import Draft202012Validator, ValidationError
 from lifecycle_support import fullest
 from openapi_spec_validator import validate
+from template_support import base_image, layout_archive, new_name
 
 from harness import Client, Json, SessionSocket, can, new_key
 
@@ -347,10 +348,30 @@ def visit_egress(tour: Tour, admin_token: str) -> None:
     tour.call("deleteEgressCeiling", token=admin_token)
 
 
+def visit_templates(tour: Tour) -> None:
+    tour.ids.update(name=new_name(), tag="other")
+    uploaded = tour.call("uploadForBuild", layout_archive(base_image()))
+    defaults = {"idle_timeout": "60s", "network_policy": injecting()}
+    body = {"tags": [tour.ids["name"]], "defaults": defaults, **uploaded}
+    tour.ids["build_id"] = tour.call("startBuild", body)["id"]
+    tour.ids["digest"] = tour.call("getBuild")["content_hash"].removeprefix("sha256:")
+    assert tour.call("readBuildLog")["text"] and tour.call("cancelBuild")["state"] == "succeeded"
+    assert tour.call("listBuilds")["data"] and tour.call("listTemplates")["data"]
+    tour.call("setTemplateTag", {"source": "seed"})
+    tour.call("setTemplatePool", {"size": 0})
+    tour.call("deleteTemplateRelease")
+    assert len(tour.call("getTemplate")["variants"]) == 1
+    tour.call("deleteTemplateTag")
+    tour.call("setTemplateTag", {"source": "seed"})
+    tour.call("deleteTemplate")
+    tour.call("pruneTemplates")
+
+
 def test_real_replies_of_every_operation_fit_the_document(server, full):
     tour = Tour(full, server.api)
     visit_platform(tour, server.credentials)
     assert tour.call("listRuntimes")["data"]
+    visit_templates(tour)
 
     tour.operate("createSandbox", NO_SUCH_TEMPLATE, "failed")
     assert tour.call("getSandbox")["failure_code"]

@@ -1,8 +1,9 @@
-files_logic_sources = files('change_log.c', 'tar_read.c', 'tar_write.c')
+files_logic_sources = files('change_log.c')
 
 files_sources = files(
   'draft.c',
   'entries.c',
+  'exact.c',
   'job.c',
   'pack.c',
   'paths.c',

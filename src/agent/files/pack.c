@@ -2,14 +2,17 @@
 #include <search.h>
 #include <sys/sysmacros.h>
 
+#include "agent/files/exact.h"
 #include "agent/files/paths.h"
-#include "agent/files/tar.h"
 #include "agent/files/verbs.h"
+#include "link/tar.h"
 
 typedef struct {
     Job *job;
     Buffer name; /* of the entry at hand, from "./" on */
     Buffer header;
+    Buffer attributes; /* for the next header */
+    bool is_exact;
     void *linked; /* a search tree of Inode */
 } Packer;
 
@@ -63,7 +66,9 @@ static bool send_header(Packer *packer, TarType type, const struct stat *status,
                                                  .size = type == TAR_FILE ? status->st_size : 0,
                                                  .modified = status->st_mtim,
                                                  .major = major(status->st_rdev),
-                                                 .minor = minor(status->st_rdev) });
+                                                 .minor = minor(status->st_rdev),
+                                                 .attributes = buffer_bytes(&packer->attributes) });
+    buffer_truncate(&packer->attributes, 0);
     return job_send_data(packer->job, buffer_bytes(&packer->header));
 }
 
@@ -73,10 +78,15 @@ static bool skip_or_fail(Packer *packer)
     return errno == ENOENT || job_errno(packer->job, "read", buffer_text(&packer->name));
 }
 
-static bool pack_file(Packer *packer, int dir, const char *name)
+static bool note_attributes(Packer *packer, int fd)
 {
-    AUTO_CLOSE int fd =
-        openat(dir, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    return !packer->is_exact || exact_read_attributes(fd, &packer->attributes) ||
+           job_errno(packer->job, "read the attributes of", buffer_text(&packer->name));
+}
+
+static bool pack_file(Packer *packer, int dir, const char *name, int flags)
+{
+    AUTO_CLOSE int fd = openat(dir, name, flags | O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
     const char *path = buffer_text(&packer->name);
     Job *job = packer->job;
     struct stat status;
@@ -89,7 +99,7 @@ static bool pack_file(Packer *packer, int dir, const char *name)
     const char *first = status.st_nlink > 1 ? earlier_name(packer, &status) : NULL;
     if (first)
         return send_header(packer, TAR_HARD_LINK, &status, first);
-    if (!send_header(packer, TAR_FILE, &status, NULL) ||
+    if (!note_attributes(packer, fd) || !send_header(packer, TAR_FILE, &status, NULL) ||
         !job_send_file(job, fd, path, 0, (uint64_t)status.st_size, &sent))
         return false;
     if (sent != (uint64_t)status.st_size)
@@ -106,7 +116,7 @@ static bool pack_directory(Packer *packer, const Listing *listing)
     buffer_add_text(&packer->name, "/");
     if (fstat(listing->fd, &status) < 0)
         return skip_or_fail(packer);
-    if (!send_header(packer, TAR_DIRECTORY, &status, NULL))
+    if (!note_attributes(packer, listing->fd) || !send_header(packer, TAR_DIRECTORY, &status, NULL))
         return false;
     if (is_kernel_file(listing->fd))
         return true;
@@ -125,9 +135,11 @@ static bool pack_entry(Packer *packer, int dir, const char *name)
 
     if (fstatat(dir, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
         return skip_or_fail(packer);
+    if (packer->is_exact && exact_is_covered(dir, name))
+        return true;
     switch (status.st_mode & S_IFMT) {
     case S_IFREG:
-        return pack_file(packer, dir, name);
+        return pack_file(packer, dir, name, O_NOFOLLOW);
     case S_IFDIR: {
         AUTO_LISTING Listing listing = LISTING_INIT;
         return listing_open(&listing, dir, name, false) ? pack_directory(packer, &listing)
@@ -148,18 +160,29 @@ static bool pack_entry(Packer *packer, int dir, const char *name)
     }
 }
 
-bool verb_pack(Job *job)
+static bool pack_top(Packer *packer)
 {
     AUTO_LISTING Listing listing = LISTING_INIT;
-    Packer packer = { .job = job };
+    Job *job = packer->job;
+    struct stat status;
 
+    if (packer->is_exact && stat(job->request.path, &status) == 0 && !S_ISDIR(status.st_mode))
+        return pack_file(packer, AT_FDCWD, job->request.path, 0);
     if (!open_asked_directory(job, &listing))
         return false;
     if (is_kernel_file(listing.fd))
         return job_fail(job, EINVAL, "\"%s\" holds the kernel's files, which have no sizes",
                         job->request.path);
+    return pack_directory(packer, &listing);
+}
+
+bool verb_pack(Job *job)
+{
+    Packer packer = { .job = job, .is_exact = job->request.flags & FILE_EXACT };
+
     buffer_add_text(&packer.name, ".");
-    bool is_packed = pack_directory(&packer, &listing) && job_send_data(job, tar_end_marker());
+    bool is_packed = pack_top(&packer) && job_send_data(job, tar_end_marker());
+    buffer_free(&packer.attributes);
     tdestroy(packer.linked, inode_free);
     buffer_free(&packer.name);
     buffer_free(&packer.header);

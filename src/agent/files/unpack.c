@@ -7,9 +7,11 @@
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
 
+#include "agent/account_files.h"
 #include "agent/files/draft.h"
-#include "agent/files/tar.h"
+#include "agent/files/exact.h"
 #include "agent/files/verbs.h"
+#include "link/tar.h"
 
 enum { RESOLVE_TRIES = 16 };
 
@@ -32,6 +34,9 @@ typedef struct {
     int parent;
     Draft draft;
     Unfinished *unfinished;
+    bool is_exact;
+    bool passes_over; /* the entry at hand */
+    Account owner;    /* of everything, if it has a name */
 } Unpacker;
 
 static bool fail(Unpacker *unpacker)
@@ -70,6 +75,18 @@ static int open_directory(const Unpacker *unpacker, const char *path, int flags)
     return fd;
 }
 
+/* Without an entry, only the asked owner counts. An empty name is `dir` itself. */
+static bool set_owner(const Unpacker *unpacker, int dir, const char *name, const TarEntry *entry)
+{
+    const Account *owner = &unpacker->owner;
+
+    if (!unpacker->is_exact || (!owner->name && !entry))
+        return true;
+    return fchownat(dir, name, owner->name ? owner->uid : (uid_t)entry->uid,
+                    owner->name ? owner->gid : (gid_t)entry->gid,
+                    AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW) == 0;
+}
+
 static int open_or_make_directory(const Unpacker *unpacker, const char *path, mode_t mode)
 {
     int fd = open_directory(unpacker, path, O_PATH);
@@ -78,7 +95,9 @@ static int open_or_make_directory(const Unpacker *unpacker, const char *path, mo
 
     AUTO_FREE char *above = path_parent(path);
     AUTO_CLOSE int parent = open_or_make_directory(unpacker, above, 0777);
-    if (parent < 0 || (mkdirat(parent, path_name(path), mode) < 0 && errno != EEXIST))
+    if (parent < 0 || (mkdirat(parent, path_name(path), mode) < 0
+                           ? errno != EEXIST
+                           : !set_owner(unpacker, parent, path_name(path), NULL)))
         return -1;
     return open_directory(unpacker, path, O_PATH);
 }
@@ -105,6 +124,14 @@ static bool make_directory(Unpacker *unpacker, const TarEntry *entry)
     struct stat status;
     if (fd < 0 || fstat(fd, &status) < 0)
         return false;
+    if (unpacker->is_exact) {
+        AUTO_CLOSE int opened = openat(fd, ".", O_RDONLY | O_CLOEXEC);
+        if (exact_is_covered(fd, ""))
+            return true;
+        if (!set_owner(unpacker, fd, "", entry) ||
+            !exact_write_attributes(opened, entry->attributes))
+            return false;
+    }
     /* An earlier upload of the same tree may have left it read-only. */
     if (!(status.st_mode & S_IWUSR) && status.st_uid == geteuid() &&
         fchmodat(fd, ".", (status.st_mode & ALLPERMS) | S_IWUSR, 0) < 0)
@@ -161,7 +188,7 @@ static bool make_node(Unpacker *unpacker, const TarEntry *entry, const char *nam
                      : mknodat(unpacker->parent, name, type | (entry->mode & ACCESSPERMS),
                                makedev((unsigned)entry->major, (unsigned)entry->minor));
     umask(mask);
-    return result == 0 &&
+    return result == 0 && set_owner(unpacker, unpacker->parent, name, entry) &&
            utimensat(unpacker->parent, name,
                      (struct timespec[]){ { .tv_nsec = UTIME_OMIT }, entry->modified },
                      AT_SYMLINK_NOFOLLOW) == 0;
@@ -170,6 +197,7 @@ static bool make_node(Unpacker *unpacker, const TarEntry *entry, const char *nam
 static bool begin_entry(Unpacker *unpacker, const TarEntry *entry)
 {
     free(unpacker->path);
+    unpacker->passes_over = false;
     unpacker->path = clean_name(entry->name);
     if (!unpacker->path)
         return false;
@@ -178,10 +206,15 @@ static bool begin_entry(Unpacker *unpacker, const TarEntry *entry)
     errno = EISDIR;
     if (text_equal(unpacker->path, ".") || !enter_parent(unpacker))
         return false;
-    if (entry->type == TAR_FILE)
-        return draft_open(&unpacker->draft, unpacker->parent, 0600);
 
     const char *name = path_name(unpacker->path);
+    bool is_device = entry->type == TAR_CHARACTER_DEVICE || entry->type == TAR_BLOCK_DEVICE;
+    unpacker->passes_over =
+        unpacker->is_exact && (is_device || exact_is_covered(unpacker->parent, name));
+    if (unpacker->passes_over)
+        return true;
+    if (entry->type == TAR_FILE)
+        return draft_open(&unpacker->draft, unpacker->parent, 0600);
     return make_node(unpacker, entry, name) ||
            (errno == EEXIST && unlinkat(unpacker->parent, name, 0) == 0 &&
             make_node(unpacker, entry, name));
@@ -189,21 +222,29 @@ static bool begin_entry(Unpacker *unpacker, const TarEntry *entry)
 
 /* The file is the user's, or stays its owner's if it replaces one. Like cp -p, it loses the set-id
  * bits if that is not whose it was in the archive. */
+static bool choose_owner(Unpacker *unpacker, const TarEntry *entry, mode_t *mode)
+{
+    int fd = unpacker->draft.fd;
+    struct stat status;
+
+    if (unpacker->is_exact)
+        return set_owner(unpacker, fd, "", entry) && exact_write_attributes(fd, entry->attributes);
+    if (fstatat(unpacker->parent, path_name(unpacker->path), &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+        S_ISREG(status.st_mode) && fchown(fd, status.st_uid, status.st_gid) < 0 && errno != EPERM)
+        return false;
+    if (*mode & (S_ISUID | S_ISGID) &&
+        (fstat(fd, &status) < 0 || status.st_uid != entry->uid || status.st_gid != entry->gid))
+        *mode &= ~(mode_t)(S_ISUID | S_ISGID);
+    return true;
+}
+
 static bool finish_file(Unpacker *unpacker, const TarEntry *entry)
 {
     const char *name = path_name(unpacker->path);
     Draft *draft = &unpacker->draft;
     mode_t mode = entry->mode;
-    struct stat status;
 
-    if (fstatat(unpacker->parent, name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
-        S_ISREG(status.st_mode) && fchown(draft->fd, status.st_uid, status.st_gid) < 0 &&
-        errno != EPERM)
-        return false;
-    if (mode & (S_ISUID | S_ISGID) && (fstat(draft->fd, &status) < 0 ||
-                                       status.st_uid != entry->uid || status.st_gid != entry->gid))
-        mode &= ~(mode_t)(S_ISUID | S_ISGID);
-    if (fchmod(draft->fd, mode) < 0 ||
+    if (!choose_owner(unpacker, entry, &mode) || fchmod(draft->fd, mode) < 0 ||
         futimens(draft->fd, (struct timespec[]){ { .tv_nsec = UTIME_OMIT }, entry->modified }) <
             0 ||
         !draft_publish(draft, name))
@@ -214,7 +255,7 @@ static bool finish_file(Unpacker *unpacker, const TarEntry *entry)
 
 static bool finish_entry(Unpacker *unpacker, const TarEntry *entry)
 {
-    if (entry->type == TAR_FILE && !finish_file(unpacker, entry))
+    if (entry->type == TAR_FILE && !unpacker->passes_over && !finish_file(unpacker, entry))
         return false;
     unpacker->job->totals.files += entry->type != TAR_DIRECTORY;
     unpacker->job->totals.bytes += (uint64_t)entry->size;
@@ -234,9 +275,10 @@ static bool unpack_some(Unpacker *unpacker, Bytes data)
     for (TarEvent event; (event = tar_read(reader, &data)) != TAR_NEED_MORE;) {
         if (event == TAR_DAMAGED)
             return refuse_archive(unpacker, reader->problem);
-        if (!(event == TAR_GOT_ENTRY  ? begin_entry(unpacker, &reader->entry)
-              : event == TAR_GOT_DATA ? write_fully(unpacker->draft.fd, &reader->data)
-                                      : finish_entry(unpacker, &reader->entry)))
+        if (!(event == TAR_GOT_ENTRY ? begin_entry(unpacker, &reader->entry)
+              : event == TAR_GOT_DATA
+                  ? unpacker->passes_over || write_fully(unpacker->draft.fd, &reader->data)
+                  : finish_entry(unpacker, &reader->entry)))
             return fail(unpacker);
         if (event == TAR_ENTRY_DONE && !job_beat(unpacker->job))
             return false;
@@ -271,9 +313,22 @@ static bool is_root(int dir)
            status.st_ino == root.st_ino;
 }
 
+static bool prepare_exact(Unpacker *unpacker)
+{
+    Job *job = unpacker->job;
+    AUTO_FREE char *path = clean_name(job->request.path);
+    AUTO_ERROR Error *err = NULL;
+
+    if (*job->request.new_path && !account_look_up(job->request.new_path, &unpacker->owner, &err))
+        return job_fail(job, EINVAL, "%s", err->text);
+    AUTO_CLOSE int made = path ? open_or_make_directory(unpacker, path, 0777) : -1;
+    return made >= 0 || job_errno(job, "make the directory", job->request.path);
+}
+
 bool verb_unpack(Job *job)
 {
-    const char *path = job->request.path;
+    bool is_exact = job->request.flags & FILE_EXACT;
+    const char *path = is_exact ? "/" : job->request.path;
     bool is_new = access(path, F_OK) < 0;
 
     AUTO_CLOSE int top =
@@ -285,9 +340,11 @@ bool verb_unpack(Job *job)
                           .top_is_new = is_new,
                           .top_is_root = is_root(top),
                           .parent = -1,
-                          .draft = DRAFT_INIT };
-    bool is_unpacked = unpack_all(&unpacker);
+                          .draft = DRAFT_INIT,
+                          .is_exact = is_exact };
+    bool is_unpacked = (!is_exact || prepare_exact(&unpacker)) && unpack_all(&unpacker);
 
+    account_free(&unpacker.owner);
     draft_close(&unpacker.draft);
     finish_directories(&unpacker);
     fd_close(&unpacker.parent);

@@ -20,7 +20,7 @@ enum { WORKER_SOCKET = 3 };
 
 static int tracker = -1; /* the socket to that worker, while there is one */
 
-static bool become_user(Job *job, const char *user, Account *account)
+static bool become_user(Job *job, const char *user, const char *workdir, Account *account)
 {
     AUTO_ERROR Error *err = NULL;
 
@@ -29,7 +29,8 @@ static bool become_user(Job *job, const char *user, Account *account)
     if (setgroups(account->group_count, account->groups) < 0 || setgid(account->gid) < 0 ||
         setuid(account->uid) < 0)
         return job_errno(job, "become user", account->name);
-    job->home = chdir(account->home) == 0 ? account->home : "/";
+    const char *home = *workdir ? workdir : account->home;
+    job->home = chdir(home) == 0 ? home : "/";
     return true;
 }
 
@@ -51,12 +52,14 @@ static void serve(const LinkMessage *open, const FileRequest *request)
     };
     Job job = { .socket = WORKER_SOCKET, .request = *request };
     AUTO_BUFFER Buffer user = { 0 };
+    AUTO_BUFFER Buffer workdir = { 0 };
     Account account = { 0 };
 
     buffer_add(&user, open->user.data, open->user.len);
+    buffer_add(&workdir, open->cwd.data, open->cwd.len);
     if (request->verb >= COUNT_OF(verbs) || !verbs[request->verb])
         job_set_failure(&job, ENOSYS, "the sandbox's agent is too old for this call");
-    else if (become_user(&job, buffer_text(&user), &account))
+    else if (become_user(&job, buffer_text(&user), buffer_text(&workdir), &account))
         verbs[request->verb](&job);
     job_finish(&job);
     account_free(&account);

@@ -24,8 +24,7 @@ static bool drop_operations(json_t *path, Document document)
     json_t *member;
     void *next;
 
-    json_object_foreach_safe(path, next, method, member)
-    {
+    json_object_foreach_safe (path, next, method, member) {
         const char *tier = json_get_text(member, "x-tier");
         if (tier && first_document_of(tier) > document)
             json_object_del(path, method);
@@ -72,8 +71,7 @@ json_t *document_build(Document document)
     assert(paths);
     if (document == DOCUMENT_FULL)
         return root;
-    json_object_foreach_safe(paths, next, key, path)
-    {
+    json_object_foreach_safe (paths, next, key, path) {
         if (!drop_operations(path, document))
             json_object_del(paths, key);
     }

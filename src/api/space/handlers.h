@@ -33,6 +33,12 @@ Handler space_network_policy, space_network_events, space_list_egress_profiles;
 /* credential_routes.c */
 Handler space_create_credential, space_list_credentials, space_get_credential,
     space_update_credential, space_delete_credential;
+/* template_routes.c */
+Handler space_list_templates, space_get_template, space_delete_template, space_set_tag,
+    space_delete_tag, space_delete_release, space_set_pool, space_prune_templates;
+/* build_routes.c */
+Handler space_upload_for_build, space_start_build, space_list_builds, space_get_build,
+    space_cancel_build, space_build_log;
 /* record_route.c */
 Handler space_record;
 /* runtime_routes.c */
@@ -42,6 +48,8 @@ Handler space_list_runtimes;
 bool space_sandbox_id(const ApiCall *call, Id *out, Error **err);
 /* The same, of a sandbox that the caller can see. */
 bool space_visible_sandbox(const ApiCall *call, Id *out, Error **err);
+/* From X-Space-Egress-Profiles, if it is there. */
+bool space_profile_choice(const ApiCall *call, json_t **out, Error **err);
 /* Sets *out only if the header is there. */
 bool space_last_event_id(const ApiCall *call, uint64_t *out, Error **err);
 

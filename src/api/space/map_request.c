@@ -84,6 +84,11 @@ bool read_env(const Fields *body, EnvNames names, json_t **out, Error **err)
     return true;
 }
 
+bool read_variables(const Fields *body, const char *key, json_t **out, Error **err)
+{
+    return read_map(body, &(MapRules){ key, 256, 128, 8192, 65536, false }, out, err);
+}
+
 bool read_metadata(const Fields *body, json_t **out, Error **err)
 {
     static const MapRules rules = { "metadata", 64, 128, 1024, 16384, true };

@@ -1,4 +1,6 @@
 space_sources = files(
+  'build_request.c',
+  'build_routes.c',
   'client_frame.c',
   'command_request.c',
   'command_routes.c',
@@ -29,6 +31,7 @@ space_sources = files(
   'session_views.c',
   'snapshot_routes.c',
   'space.c',
+  'template_routes.c',
   'views.c',
 )
 

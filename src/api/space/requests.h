@@ -9,6 +9,10 @@
 /* sandbox_request.c */
 bool read_create(const Fields *body, const ServiceSettings *settings, SandboxRecord *sandbox,
                  OperationRecord *how, Error **err);
+/* Two parts of that: `runtime`; and the resources, the idle policy and the network policy. */
+bool read_runtime(const Fields *body, char **out, Error **err);
+bool read_sandbox_options(const Fields *body, const ServiceSettings *settings,
+                          SandboxRecord *sandbox, Error **err);
 bool read_update(const Fields *body, const ServiceSettings *settings, OperationRecord *out,
                  Error **err);
 bool read_checkpoint(const Fields *body, OperationRecord *out, Error **err);
@@ -26,6 +30,8 @@ bool read_guest_user(const Fields *in, const char **out, Error **err);
 /* map_request.c. An omitted map leaves *out as it was. */
 typedef enum { ENV_ANY_NAME, ENV_SHELL_NAMES } EnvNames;
 bool read_env(const Fields *body, EnvNames names, json_t **out, Error **err);
+/* Another map with the limits of `env`. */
+bool read_variables(const Fields *body, const char *key, json_t **out, Error **err);
 bool read_metadata(const Fields *body, json_t **out, Error **err);
 
 /* policy_request.c. An omitted policy leaves *out as it was. */

@@ -43,7 +43,7 @@ static bool read_source(const Fields *body, SandboxRecord *sandbox, OperationRec
     return read_text(body, "snapshot", FIELD_REQUIRED, 1, LABEL_MAX, &how->snapshot_name, err);
 }
 
-static bool read_runtime(const Fields *body, char **out, Error **err)
+bool read_runtime(const Fields *body, char **out, Error **err)
 {
     static const char *const spellings[] = { "fc", "firecracker", "ch",   "cloud-hypervisor",
                                              "gv", "gvisor",      "qemu", "container",
@@ -68,10 +68,6 @@ static bool read_machine_size(const Fields *resources, const ServiceSettings *se
 bool read_create(const Fields *body, const ServiceSettings *settings, SandboxRecord *sandbox,
                  OperationRecord *how, Error **err)
 {
-    Fields resources;
-    Fields lifecycle;
-    Fields network;
-
     how->action = ACTION_CREATE;
     if (!read_source(body, sandbox, how, err) || !read_runtime(body, &how->runtime, err) ||
         !read_text(body, "name", FIELD_OPTIONAL, 0, NAME_BYTES_MAX, &sandbox->name, err) ||
@@ -80,6 +76,16 @@ bool read_create(const Fields *body, const ServiceSettings *settings, SandboxRec
         return false;
     if (!json_object_size(sandbox->metadata))
         json_decref(TAKE(sandbox->metadata));
+
+    return read_sandbox_options(body, settings, sandbox, err);
+}
+
+bool read_sandbox_options(const Fields *body, const ServiceSettings *settings,
+                          SandboxRecord *sandbox, Error **err)
+{
+    Fields resources;
+    Fields lifecycle;
+    Fields network;
 
     return field_object(body, "resources", FIELD_OPTIONAL, &resources, err) &&
            read_machine_size(&resources, settings, &sandbox->asked_vcpus,

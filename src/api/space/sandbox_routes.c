@@ -45,7 +45,7 @@ bool space_get_operation(ApiCall *call, Error **err)
            api_reply(call, 200, operation_view(&operation));
 }
 
-static bool read_profiles_header(const ApiCall *call, json_t **out, Error **err)
+bool space_profile_choice(const ApiCall *call, json_t **out, Error **err)
 {
     const char *name = "X-Space-Egress-Profiles";
     const char *header = http_header(call->http, name);
@@ -65,7 +65,7 @@ bool space_create(ApiCall *call, Error **err)
 
     if (!api_body(call, &body, err) ||
         !read_create(&body, service_settings(call->context), &sandbox, &how, err) ||
-        !read_profiles_header(call, &how.profile_choice, err))
+        !space_profile_choice(call, &how.profile_choice, err))
         return false;
     AUTO_JSON json_t *request = json_pack("[oo]", members_to_json(sandbox_members, &sandbox),
                                           members_to_json(operation_members, &how));

@@ -9,6 +9,8 @@
 
 #define SANDBOX "/sandboxes/{sandbox_id}"
 #define CREDENTIAL "/credential-references/{credential_reference_id}"
+#define TEMPLATE "/templates/{name}"
+#define BUILD "/template-builds/{build_id}"
 #define ROUTE(method, pattern, handler)                                                            \
     {                                                                                              \
         method, pattern, API_MANAGEMENT, API_FLAT, handler                                         \
@@ -98,6 +100,21 @@ static const ApiRoute management[] = {
     ROUTE("GET", SANDBOX "/lifecycle-events", space_lifecycle_events),
     ROUTE("GET", SANDBOX "/record", space_record),
     ROUTE("GET", "/operations/{operation_id}/events", space_operation_events),
+
+    ROUTE("GET", "/templates", space_list_templates),
+    ROUTE("POST", "/templates:prune", space_prune_templates),
+    ROUTE("GET", TEMPLATE, space_get_template),
+    ROUTE("DELETE", TEMPLATE, space_delete_template),
+    ROUTE("PUT", TEMPLATE "/tags/{tag}", space_set_tag),
+    ROUTE("DELETE", TEMPLATE "/tags/{tag}", space_delete_tag),
+    ROUTE("PUT", TEMPLATE "/tags/{tag}/pool", space_set_pool),
+    ROUTE("DELETE", TEMPLATE "/releases/{digest}", space_delete_release),
+    ROUTE("POST", "/template-uploads", space_upload_for_build),
+    ROUTE("POST", "/template-builds", space_start_build),
+    ROUTE("GET", "/template-builds", space_list_builds),
+    ROUTE("GET", BUILD, space_get_build),
+    ROUTE("GET", BUILD "/log", space_build_log),
+    ROUTE("POST", BUILD ":cancel", space_cancel_build),
 
     ROUTE("GET", "/runtimes", space_list_runtimes),
 };

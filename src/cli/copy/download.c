@@ -71,9 +71,9 @@ static bool store_file(Body *body, void *context, Error **err)
 static bool store_tree(Body *body, void *context, Error **err)
 {
     Download *download = context;
-    AUTO_TAR_READER TarReader reader = { .body = body, .meter = &download->meter };
+    AUTO_TAR_INPUT TarInput reader = { .body = body, .meter = &download->meter };
 
-    return tar_reader_open(&reader, err) &&
+    return tar_input_open(&reader, err) &&
            unpack_archive(&reader, download->dir, download->name, err);
 }
 
@@ -164,7 +164,7 @@ static char *name_under_top(const Download *download, const char *name, Error **
     return clean ? path_join(download->name, clean) : NULL;
 }
 
-static bool print_entry(Download *download, TarReader *reader, struct archive_entry *entry,
+static bool print_entry(Download *download, TarInput *reader, struct archive_entry *entry,
                         Error **err)
 {
     static uint8_t piece[128 * KIB];
@@ -185,7 +185,7 @@ static bool print_entry(Download *download, TarReader *reader, struct archive_en
     while (print_written(download, err)) {
         la_ssize_t got = archive_read_data(reader->archive, piece, sizeof piece);
         if (got <= 0)
-            return got == 0 || tar_reader_fail(reader, err);
+            return got == 0 || tar_input_fail(reader, err);
         if (!tar_writer_add(&download->writer, (Bytes){ piece, (size_t)got }, err))
             break;
     }
@@ -195,12 +195,12 @@ static bool print_entry(Download *download, TarReader *reader, struct archive_en
 static bool print_tree(Body *body, void *context, Error **err)
 {
     Download *download = context;
-    AUTO_TAR_READER TarReader reader = { .body = body, .meter = &download->meter };
+    AUTO_TAR_INPUT TarInput reader = { .body = body, .meter = &download->meter };
     struct archive_entry *entry;
 
-    if (!tar_reader_open(&reader, err))
+    if (!tar_input_open(&reader, err))
         return false;
-    while (tar_reader_next(&reader, &entry, err)) {
+    while (tar_input_next(&reader, &entry, err)) {
         if (!entry)
             return true;
         if (!print_entry(download, &reader, entry, err))

@@ -43,12 +43,17 @@ static bool open_file(Packer *packer, struct stat *status, Error **err)
            error_set(err, ERR_CONFLICT, "%s changed while it was read", path);
 }
 
-static bool add_entry(Packer *packer, const FTSENT *entry, Error **err)
+static bool add_entry(Packer *packer, FTSENT *entry, Error **err)
 {
     const char *below = entry->fts_level ? entry->fts_path + packer->source_len : "";
     const char *name = entry->fts_level ? below + strspn(below, "/") : packer->top_name;
     char link[PATH_MAX] = "";
 
+    if (entry->fts_level && packer->ignores && ignores_exclude(packer->ignores, name)) {
+        if (entry->fts_info == FTS_D && !ignores_may_spare(packer->ignores, name))
+            fts_set(packer->walk, entry, FTS_SKIP);
+        return true;
+    }
     if (entry->fts_info == FTS_DNR || entry->fts_info == FTS_ERR || entry->fts_info == FTS_NS) {
         errno = entry->fts_errno;
         return error_errno(err, "read %s", entry->fts_path);
@@ -91,7 +96,7 @@ static bool step(Packer *packer, Error **err)
     fd_close(&packer->file);
 
     errno = 0;
-    const FTSENT *entry = fts_read(packer->walk);
+    FTSENT *entry = fts_read(packer->walk);
     if (entry)
         return add_entry(packer, entry, err);
     if (errno)

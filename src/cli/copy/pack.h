@@ -4,10 +4,12 @@
 #include <fts.h>
 
 #include "cli/copy/tar.h"
+#include "template/dockerfile/ignore.h"
 
 typedef struct {
     const char *top_name; /* the source's name in the archive; NULL leaves the top itself out */
     Meter *meter;
+    const Ignores *ignores; /* or NULL */
     FTS *walk;
     size_t source_len;
     TarWriter writer;

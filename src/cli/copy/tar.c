@@ -13,7 +13,7 @@ static bool fail(struct archive *archive, const char *what, Error **err)
 
 static la_ssize_t read_body(struct archive *archive, void *context, const void **data)
 {
-    TarReader *reader = context;
+    TarInput *reader = context;
     Bytes piece;
 
     (void)archive;
@@ -24,22 +24,22 @@ static la_ssize_t read_body(struct archive *archive, void *context, const void *
     return (la_ssize_t)piece.len;
 }
 
-bool tar_reader_fail(TarReader *reader, Error **err)
+bool tar_input_fail(TarInput *reader, Error **err)
 {
     return reader->failure ? error_copy(err, reader->failure)
                            : fail(reader->archive, "read the archive", err);
 }
 
-bool tar_reader_open(TarReader *reader, Error **err)
+bool tar_input_open(TarInput *reader, Error **err)
 {
     if (!(reader->archive = archive_read_new()))
         abort();
     archive_read_support_format_tar(reader->archive);
     return archive_read_open(reader->archive, reader, NULL, read_body, NULL) == ARCHIVE_OK ||
-           tar_reader_fail(reader, err);
+           tar_input_fail(reader, err);
 }
 
-bool tar_reader_next(TarReader *reader, struct archive_entry **entry, Error **err)
+bool tar_input_next(TarInput *reader, struct archive_entry **entry, Error **err)
 {
     int result = archive_read_next_header(reader->archive, entry);
     const void *rest;
@@ -50,10 +50,10 @@ bool tar_reader_next(TarReader *reader, struct archive_entry **entry, Error **er
     /* An archive that was cut between two entries looks whole. Only its body can tell. */
     while (result == ARCHIVE_EOF && read_body(reader->archive, reader, &rest) > 0) {
     }
-    return (result == ARCHIVE_EOF && !reader->failure) || tar_reader_fail(reader, err);
+    return (result == ARCHIVE_EOF && !reader->failure) || tar_input_fail(reader, err);
 }
 
-void tar_reader_free(TarReader *reader)
+void tar_input_free(TarInput *reader)
 {
     archive_read_free(TAKE(reader->archive));
     error_clear(&reader->failure);

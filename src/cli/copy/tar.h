@@ -12,15 +12,15 @@ typedef struct {
     Body *body;
     Meter *meter;
     Error *failure; /* of the body */
-} TarReader;
+} TarInput;
 
-bool tar_reader_open(TarReader *reader, Error **err);
+bool tar_input_open(TarInput *reader, Error **err);
 /* *entry is NULL once the archive, and the body with it, has ended well. */
-bool tar_reader_next(TarReader *reader, struct archive_entry **entry, Error **err);
+bool tar_input_next(TarInput *reader, struct archive_entry **entry, Error **err);
 /* Why a call on the archive failed. Always false. */
-bool tar_reader_fail(TarReader *reader, Error **err);
-void tar_reader_free(TarReader *reader);
-#define AUTO_TAR_READER __attribute__((cleanup(tar_reader_free)))
+bool tar_input_fail(TarInput *reader, Error **err);
+void tar_input_free(TarInput *reader);
+#define AUTO_TAR_INPUT __attribute__((cleanup(tar_input_free)))
 
 /* The name without empty and "." parts, so "" for the top, for the caller to free. One that is
  * absolute, too long or has ".." gives NULL. */

@@ -22,7 +22,7 @@ typedef struct NewDirectory {
 } NewDirectory;
 
 typedef struct {
-    TarReader *reader;
+    TarInput *reader;
     int root;
     bool root_is_new;
     int last_parent; /* neighbours follow each other */
@@ -125,7 +125,7 @@ static int compare_inodes(const void *a, const void *b)
     return ((uintptr_t)a > (uintptr_t)b) - ((uintptr_t)a < (uintptr_t)b);
 }
 
-static bool write_content(TarReader *reader, int fd, int64_t size, Error **err)
+static bool write_content(TarInput *reader, int fd, int64_t size, Error **err)
 {
     const void *data;
     size_t len;
@@ -140,7 +140,7 @@ static bool write_content(TarReader *reader, int fd, int64_t size, Error **err)
         end = offset + (int64_t)len;
     }
     if (result != ARCHIVE_EOF)
-        return tar_reader_fail(reader, err);
+        return tar_input_fail(reader, err);
     /* A sparse file may end in a hole. */
     return end == size || ftruncate(fd, size) == 0 || error_errno(err, "set the size");
 }
@@ -222,7 +222,7 @@ static bool take_entries(Unpacker *unpacker, Error **err)
 {
     struct archive_entry *entry;
 
-    while (tar_reader_next(unpacker->reader, &entry, err)) {
+    while (tar_input_next(unpacker->reader, &entry, err)) {
         if (!entry)
             return true;
         AUTO_FREE char *path = tar_clean_name(archive_entry_pathname(entry), err);
@@ -252,7 +252,7 @@ static void keep_key(void *key)
     (void)key;
 }
 
-bool unpack_archive(TarReader *reader, int parent, const char *name, Error **err)
+bool unpack_archive(TarInput *reader, int parent, const char *name, Error **err)
 {
     Unpacker unpacker = { reader, .root_is_new = mkdirat(parent, name, 0755) == 0,
                           .last_parent = -1 };

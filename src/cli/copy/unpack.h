@@ -6,4 +6,4 @@
 
 /* Into `name` in `parent`, which is made if need be. Directories that exist keep their mode and
  * time. Devices, pipes and sockets are skipped with a warning, and set-id bits are dropped. */
-bool unpack_archive(TarReader *reader, int parent, const char *name, Error **err);
+bool unpack_archive(TarInput *reader, int parent, const char *name, Error **err);

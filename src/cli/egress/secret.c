@@ -148,7 +148,7 @@ static bool remove_secrets(Client *client, const Settings *settings, Error **err
     for (size_t i = 0; i < settings->operands.count; i++) {
         const char *typed = settings->operands.items[i];
         AUTO_ERROR Error *failure = NULL;
-        if (!remove_secret(client, typed, &failure))
+        if (!remove_secret(client, typed, &failure) && failure)
             say("delete %s: %s", typed, failure->text);
         else if (!print_line(typed, err))
             return false;

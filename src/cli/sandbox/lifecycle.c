@@ -7,6 +7,7 @@
 #include "cli/sandbox/filter.h"
 #include "cli/sandbox/lookup.h"
 #include "cli/sandbox/requests.h"
+#include "cli/template/names.h"
 #include "cli/terminal.h"
 
 static bool print_created(const Creation *creation, const Settings *settings, Error **err)
@@ -23,7 +24,8 @@ static bool create(Client *client, const Settings *settings, Error **err)
                                         .egress_profiles = profiles_from_flags(settings) };
     AUTO_ERROR Error *failure = NULL;
 
-    if (!creation.request || !interrupt_watch(err))
+    if (!creation.request || !interrupt_watch(err) ||
+        !template_for_image(client, settings, creation.request, err))
         return false;
     if (creation_run(&creation, err) && print_created(&creation, settings, err))
         return true;

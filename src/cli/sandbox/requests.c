@@ -46,8 +46,11 @@ json_t *request_for_sandbox(const Settings *settings, Error **err)
                   "memory_mib", json_count(settings->run.memory_mib), "disk_mib",
                   json_count(settings->run.disk_mib), "metadata");
 
-    if (snapshot && !text_equal(settings->run.template, DEFAULT_TEMPLATE)) {
-        error_fill(err, ERR_INVALID, "--snapshot cannot go with --template");
+    bool has_template =
+        settings->run.template && !text_equal(settings->run.template, DEFAULT_TEMPLATE);
+    if ((snapshot != NULL) + has_template + (settings->run.image != NULL) > 1) {
+        error_fill(err, ERR_INVALID, "%s cannot go with %s", snapshot ? "--snapshot" : "--image",
+                   has_template ? "--template" : "--image");
         return NULL;
     }
     json_t *policy = NULL;

@@ -74,6 +74,11 @@ ContainerHost *container_host_new(Bytes agent, Error **err)
     return NULL;
 }
 
+void container_host_tidy(ContainerHost *host)
+{
+    templates_forget_removed(&host->templates);
+}
+
 /* So that `nproc` tells the truth. It is no limit: the quota is, and a process may widen this. */
 static void choose_cpus(uint32_t vcpus, unsigned turn)
 {

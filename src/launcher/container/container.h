@@ -11,6 +11,8 @@
 typedef struct ContainerHost ContainerHost;
 
 ContainerHost *container_host_new(Bytes agent, Error **err);
+/* Unmounts the templates whose files are gone, so that their space returns. */
+void container_host_tidy(ContainerHost *host);
 
 /* A pidfd, or -1. Makes the jail's record in `jails_dir`, and its cgroups. */
 int container_jail_start(ContainerHost *host, int jails_dir, Id jail, const ContainerSpec *spec,

@@ -136,6 +136,5 @@ bool kernel_trees_mount(const RootPlan *plan, int root, Error **err)
 
     int sys = mount_new("tmpfs", "tmpfs", "mode=555,size=4k", MOUNT_INERT, err);
     return attach_at(sys, root, "sys", err) && furnish_sys(plan, sys, err) &&
-           attach_at(plan->proc, root, "proc", err) && mask_proc(plan->proc, dev, sys, err) &&
-           attach_at(kernel_trees_tmpfs(plan, 0755, 8, err), root, "run", err);
+           attach_at(plan->proc, root, "proc", err) && mask_proc(plan->proc, dev, sys, err);
 }

@@ -19,6 +19,7 @@ typedef struct {
     ino_t inode;
     char *loop_path; /* NULL in a free place */
     int mount;
+    int image;
 } MountedTemplate;
 
 typedef struct {
@@ -28,6 +29,7 @@ typedef struct {
 
 /* The path of the image's loop device, valid until the next call; or NULL. */
 const char *templates_device(Templates *templates, int image, Error **err);
+void templates_forget_removed(Templates *templates);
 
 /* mounts.c: each gives a mount that is attached nowhere, or -1. */
 
@@ -66,7 +68,7 @@ typedef struct {
 
 /* Builds the root and enters it. Gives the directory of the identity files, or -1. */
 int root_build(const RootPlan *plan, Error **err);
-/* Mounts /proc, /sys, /dev and /run. `root` may hold anything that its user left there. */
+/* Mounts /proc, /sys and /dev. `root` may hold anything that its user left there. */
 bool kernel_trees_mount(const RootPlan *plan, int root, Error **err);
 /* One that the container's root owns, sized as a share of its memory. */
 int kernel_trees_tmpfs(const RootPlan *plan, unsigned mode, unsigned percent, Error **err);

@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 
@@ -7,9 +8,22 @@
 /* Containers that use it keep it mounted. */
 static void forget(MountedTemplate *template)
 {
-    if (template->loop_path)
+    if (template->loop_path) {
         close(template->mount);
+        close(template->image);
+    }
     free(TAKE(template->loop_path));
+}
+
+void templates_forget_removed(Templates *templates)
+{
+    struct stat status;
+
+    for (MountedTemplate *each = templates->items; each < templates->items + TEMPLATES_KEPT;
+         each++) {
+        if (each->loop_path && fstat(each->image, &status) == 0 && status.st_nlink == 0)
+            forget(each);
+    }
 }
 
 const char *templates_device(Templates *templates, int image, Error **err)
@@ -35,6 +49,7 @@ const char *templates_device(Templates *templates, int image, Error **err)
     }
     MountedTemplate *place = &templates->items[templates->next++ % TEMPLATES_KEPT];
     forget(place);
-    *place = (MountedTemplate){ status.st_dev, status.st_ino, TAKE(path), mount };
+    *place = (MountedTemplate){ status.st_dev, status.st_ino, TAKE(path), mount,
+                                fcntl(image, F_DUPFD_CLOEXEC, 0) };
     return place->loop_path;
 }

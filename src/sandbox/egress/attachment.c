@@ -7,6 +7,7 @@
 
 #define AUTHORITY "egress-authority"
 #define SETUP_TIME MINUTE
+#define CLOSING_TIME (5 * SECOND)
 
 /* Guests keep trusting it across suspends and snapshots, so it is kept. */
 static bool provide_authority(Service *service, const Secret *key, Buffer *out, Error **err)
@@ -82,7 +83,7 @@ void egress_prepare(Sandbox *sandbox, Machine *machine)
 
     if (!machine || machine->frozen || !needs_trust(egress, &record))
         return;
-    values_fetch(sandbox->service, record.org_id, record.network_policy);
+    values_fetch(sandbox->service, sandbox_record_owner(&record), record.network_policy);
     if (!machine_trust(machine, buffer_bytes(&egress->trusted), &failure))
         log_warning("sandbox %s: install the gateway's authority: %s", sandbox->id.text,
                     failure->text);
@@ -116,6 +117,35 @@ void egress_attach(Sandbox *sandbox)
     gateway_attach(gateway, sandbox->id, machine->id, &machine->network, policy);
 }
 
+void egress_lend(Service *service, const SandboxRecord *record, Id jail, FdList *sockets)
+{
+    values_fetch(service, sandbox_record_owner(record), record->network_policy);
+    AUTO_JSON json_t *policy = egress_effective(service, record, true);
+    gateway_attach(service->egress->gateway, record->id, jail, sockets, policy);
+}
+
+bool egress_lend_to_machine(Service *service, const SandboxRecord *record, Machine *machine,
+                            Error **err)
+{
+    const Egress *egress = service->egress;
+
+    if (needs_trust(egress, record) && !machine_trust(machine, buffer_bytes(&egress->trusted), err))
+        return false;
+    egress_lend(service, record, machine->id, &machine->network);
+    return true;
+}
+
+void egress_take_back(Service *service, const SandboxRecord *record, Machine *machine)
+{
+    int64_t deadline = deadline_in(CLOSING_TIME);
+
+    gateway_detach(service->egress->gateway, record->id);
+    /* The gateway closes the old sockets once their last connection has ended. */
+    while (!machine_open_network(machine, NULL) && !machine_has_exited(machine) &&
+           clock_monotonic() < deadline)
+        clock_sleep(MILLISECOND);
+}
+
 void egress_refresh(Sandbox *sandbox)
 {
     if (!id_is_set(sandbox->record.machine))
@@ -124,18 +154,18 @@ void egress_refresh(Sandbox *sandbox)
     gateway_update(sandbox->service->egress->gateway, sandbox->id, policy);
 }
 
-json_t *egress_environment(const Sandbox *sandbox)
+json_t *egress_environment(const Service *service, const SandboxRecord *record)
 {
     /* For the programs that bring authorities of their own. */
     json_t *variables =
-        needs_trust(sandbox->service->egress, &sandbox->record)
+        needs_trust(service->egress, record)
             ? json_pack("{ss ss ss ss}", "SSL_CERT_FILE", TRUST_BUNDLE, "REQUESTS_CA_BUNDLE",
                         TRUST_BUNDLE, "PIP_CERT", TRUST_BUNDLE, "NODE_EXTRA_CA_CERTS", TRUST_OWN)
             : json_object();
     const char *name;
     json_t *profile;
 
-    json_object_foreach (sandbox->record.egress_profiles, name, profile)
+    json_object_foreach (record->egress_profiles, name, profile)
         json_object_update(variables, json_object_get(profile, "env"));
     return variables;
 }

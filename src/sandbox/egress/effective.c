@@ -110,9 +110,10 @@ json_t *egress_effective(Service *service, const SandboxRecord *record, bool wit
         add_destinations(json_object_get(first, "allow"), json_object_get(item, "allow"), profile);
         add_destinations(exemptions, json_object_get(item, EXEMPTIONS), profile);
     }
-    add_ceilings(layers, service->egress, record->org_id);
+    add_ceilings(layers, service->egress, sandbox_record_owner(record));
     json_array_foreach (json_object_get(own, CREDENTIAL_RULES), index, item)
-        json_array_append_new(rules, credential_rule(service, record->org_id, item, with_secrets));
+        json_array_append_new(
+            rules, credential_rule(service, sandbox_record_owner(record), item, with_secrets));
     return json_pack("{so sb so so}", "layers", layers, "tls_interception",
                      egress_policy_intercepts(own), EXEMPTIONS, exemptions, "credential_rules",
                      rules);

@@ -31,12 +31,18 @@ bool egress_set_up(Sandbox *sandbox, Machine *machine, Error **err);
 /* The same way: has the gateway serve the sandbox's machine, or nothing if it has none. */
 void egress_attach(Sandbox *sandbox);
 
-/* These need the sandbox's lock. */
-
-/* On return the gateway keeps to the policy as it now is. */
-void egress_refresh(Sandbox *sandbox);
 /* The variables that its commands get. */
-json_t *egress_environment(const Sandbox *sandbox);
+json_t *egress_environment(const Service *service, const SandboxRecord *record);
+
+/* For a short while the gateway serves a jail, which is no sandbox's yet, as if it had that record.
+ * Later changes to the rules do not reach it. */
+void egress_lend(Service *service, const SandboxRecord *record, Id jail, FdList *sockets);
+bool egress_lend_to_machine(Service *service, const SandboxRecord *record, Machine *machine,
+                            Error **err);
+void egress_take_back(Service *service, const SandboxRecord *record, Machine *machine);
+
+/* With the sandbox's lock. On return the gateway keeps to the policy as it now is. */
+void egress_refresh(Sandbox *sandbox);
 
 /* effective.c */
 

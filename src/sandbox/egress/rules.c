@@ -47,7 +47,7 @@ bool egress_ceiling_set(Service *service, Id org_id, json_t *rules, Error **err)
     remember_ceiling(service->egress, org_id, rules);
     FOR_EACH_SANDBOX (service, sandbox) {
         LOCK_SCOPE(&sandbox->lock);
-        if (id_equal(sandbox->org_id, org_id))
+        if (id_equal(sandbox_record_owner(&sandbox->record), org_id))
             egress_refresh(sandbox);
     }
     return true;

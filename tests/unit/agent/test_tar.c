@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "agent/files/tar.h"
+#include "link/tar.h"
 
 static void describe(Buffer *out, const TarEntry *entry)
 {

@@ -1,7 +1,8 @@
 #include <string.h>
 
-#include "agent/files/tar.h"
 #include "base/clock.h"
+#include "base/memory.h"
+#include "link/tar.h"
 
 #define SPARSE_PROBLEM "it has a sparse entry; make it without --sparse"
 
@@ -87,6 +88,28 @@ static bool set_text(Buffer *out, Bytes text)
     return strlen(buffer_text(out)) == text.len;
 }
 
+/* From NAME=VALUE. The caller frees the name. */
+static char *split_attribute(Bytes record, Bytes *value)
+{
+    const uint8_t *sign = memchr(record.data, '=', record.len);
+    size_t len = sign ? (size_t)(sign - record.data) : 0;
+
+    if (!len)
+        return NULL;
+    *value = (Bytes){ sign + 1, record.len - len - 1 };
+    return xstrndup((const char *)record.data, len);
+}
+
+static bool keep_attribute(TarReader *reader, Bytes record)
+{
+    Bytes value;
+    AUTO_FREE char *name = split_attribute(record, &value);
+
+    if (name)
+        tar_add_attribute(&reader->next.attributes, name, value);
+    return name && reader->next.attributes.len <= TAR_EXTENSION_MAX;
+}
+
 static bool apply_pax_record(TarReader *reader, Bytes record)
 {
     if (take_text(&record, "path="))
@@ -97,21 +120,40 @@ static bool apply_pax_record(TarReader *reader, Bytes record)
         return reader->next.has_size = take_decimal(&record, &reader->next.size) && !record.len;
     if (take_text(&record, "uid="))
         return reader->next.has_uid = take_decimal(&record, &reader->next.uid) && !record.len;
+    if (take_text(&record, "gid="))
+        return reader->next.has_gid = take_decimal(&record, &reader->next.gid) && !record.len;
+    if (take_text(&record, TAR_ATTRIBUTE_KEY))
+        return keep_attribute(reader, record);
     if (take_text(&record, "mtime="))
         return reader->next.has_time = parse_time(record, &reader->next.time);
     return !take_text(&record, "GNU.sparse.") || refuse(reader, SPARSE_PROBLEM);
 }
 
 /* A record is "LENGTH KEY=VALUE\n", and its length counts all of that. */
+static bool take_pax_record(Bytes *in, Bytes *record)
+{
+    Bytes ahead = *in;
+    int64_t len;
+
+    return take_decimal(&ahead, &len) && bytes_take(in, (size_t)len, record) &&
+           take_decimal(record, &len) && take_text(record, " ") && record->len &&
+           record->data[--record->len] == '\n';
+}
+
+char *tar_take_attribute(Bytes *attributes, Bytes *value)
+{
+    Bytes record;
+
+    return take_pax_record(attributes, &record) && take_text(&record, TAR_ATTRIBUTE_KEY)
+               ? split_attribute(record, value)
+               : NULL;
+}
+
 static bool apply_pax(TarReader *reader, Bytes in)
 {
     while (in.len) {
-        Bytes ahead = in;
         Bytes record;
-        int64_t len;
-        if (!take_decimal(&ahead, &len) || !bytes_take(&in, (size_t)len, &record) ||
-            !take_decimal(&record, &len) || !take_text(&record, " ") || !record.len ||
-            record.data[--record.len] != '\n' || !apply_pax_record(reader, record))
+        if (!take_pax_record(&in, &record) || !apply_pax_record(reader, record))
             return refuse(reader, reader->problem ?: "a pax header is damaged");
     }
     return true;
@@ -183,7 +225,12 @@ static bool begin_entry(TarReader *reader, const TarHeader *header, int64_t size
     entry.uid = reader->next.has_uid ? reader->next.uid : entry.uid;
     entry.size = entry.type != TAR_FILE ? 0 : reader->next.has_size ? reader->next.size : size;
     entry.modified = reader->next.has_time ? reader->next.time : (struct timespec){ seconds, 0 };
-    reader->next.has_size = reader->next.has_time = reader->next.has_uid = false;
+    entry.gid = reader->next.has_gid ? reader->next.gid : entry.gid;
+    set_text(&reader->attributes, buffer_bytes(&reader->next.attributes));
+    entry.attributes = buffer_bytes(&reader->attributes);
+    buffer_truncate(&reader->next.attributes, 0);
+    reader->next.has_size = reader->next.has_time = false;
+    reader->next.has_uid = reader->next.has_gid = false;
     reader->entry = entry;
     reader->left = (uint64_t)entry.size;
     reader->state = TAR_IN_DATA;
@@ -296,4 +343,6 @@ void tar_reader_free(TarReader *reader)
     buffer_free(&reader->link);
     buffer_free(&reader->next.name);
     buffer_free(&reader->next.link);
+    buffer_free(&reader->attributes);
+    buffer_free(&reader->next.attributes);
 }

@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "agent/files/tar.h"
+#include "link/tar.h"
 
 static const uint8_t zeros[2 * TAR_BLOCK];
 
@@ -70,8 +70,27 @@ static void add_if_long(Buffer *out, TarType type, const char *text)
     buffer_add(out, zeros, tar_padding(size).len);
 }
 
+/* The length counts its own digits. */
+void tar_add_attribute(Buffer *attributes, const char *name, Bytes value)
+{
+    size_t len = strlen(" " TAR_ATTRIBUTE_KEY "=\n") + strlen(name) + value.len + 1;
+
+    for (size_t power = 10; len >= power; power *= 10)
+        len++;
+    buffer_printf(attributes, "%zu " TAR_ATTRIBUTE_KEY "%s=", len, name);
+    buffer_add(attributes, value.data, value.len);
+    buffer_add_text(attributes, "\n");
+}
+
 void tar_add_header(Buffer *out, const TarEntry *entry)
 {
+    if (entry->attributes.len) {
+        add_block(
+            out,
+            &(TarEntry){ .type = TAR_PAX, .name = "pax", .size = (int64_t)entry->attributes.len });
+        buffer_add(out, entry->attributes.data, entry->attributes.len);
+        buffer_add(out, zeros, tar_padding(entry->attributes.len).len);
+    }
     add_if_long(out, TAR_LONG_LINK, entry->link);
     add_if_long(out, TAR_LONG_NAME, entry->name);
     add_block(out, entry);

@@ -12,6 +12,8 @@ enum {
     TAR_EXTENSION_MAX = 1 << 20, /* of one pax header */
 };
 
+#define TAR_ATTRIBUTE_KEY "SCHILY.xattr."
+
 typedef enum {
     TAR_FILE = '0',
     TAR_HARD_LINK = '1',
@@ -37,6 +39,7 @@ typedef struct {
     struct timespec modified; /* written in whole seconds */
     int64_t major;
     int64_t minor;
+    Bytes attributes; /* extended ones, as pax records */
 } TarEntry;
 
 typedef struct {
@@ -49,6 +52,9 @@ void tar_add_header(Buffer *out, const TarEntry *entry);
 Bytes tar_padding(uint64_t size);
 Bytes tar_end_marker(void);
 int64_t tar_checksum(const TarHeader *header);
+void tar_add_attribute(Buffer *attributes, const char *name, Bytes value);
+/* Consumes one, and gives its name for the caller to free. NULL at the end. */
+char *tar_take_attribute(Bytes *attributes, Bytes *value);
 
 /* Starts as { 0 }. */
 typedef struct {
@@ -64,12 +70,15 @@ typedef struct {
     Buffer gathered;
     Buffer name;
     Buffer link;
+    Buffer attributes;
     struct {
         Buffer name;
         Buffer link;
-        bool has_size, has_time, has_uid;
+        Buffer attributes;
+        bool has_size, has_time, has_uid, has_gid;
         int64_t size;
         int64_t uid;
+        int64_t gid;
         struct timespec time;
     } next; /* what extensions have said of the coming entry */
 } TarReader;

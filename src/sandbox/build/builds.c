@@ -1,0 +1,362 @@
+/* The builds' records, their turns and their ends. */
+#include <fcntl.h>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "sandbox/build/inside.h"
+#include "sandbox/egress/inside.h"
+
+#define LOG_PIECE (256 * KIB)
+
+bool build_has_ended(const json_t *record)
+{
+    return json_object_get(record, "completed_at") != NULL;
+}
+
+static bool save(Db *db, Id org_id, const json_t *record, Error **err)
+{
+    return db_run(db, err,
+                  "INSERT INTO template_builds (id, org_id, is_open, doc) VALUES (?1, ?2, ?3, ?4) "
+                  "ON CONFLICT (id) DO UPDATE SET is_open = ?3, doc = ?4",
+                  DB_TEXT(json_get_text(record, "id")), DB_ID(org_id),
+                  DB_INT(!build_has_ended(record)), DB_JSON(record));
+}
+
+static void set_state(json_t *record, OperationState state, const char *time_key)
+{
+    json_object_set_new(record, "state", json_string(operation_state_names[state]));
+    json_object_set_new(record, time_key, json_integer(clock_wall()));
+}
+
+/* With the lock. */
+static bool has_turn(const Build *build)
+{
+    const Build *first_waiting = NULL;
+    int64_t running = 0;
+
+    for (const Build *each = build->service->builds->open; each; each = each->next) {
+        running += each->is_running;
+        first_waiting = first_waiting || each->is_running ? first_waiting : each;
+    }
+    return first_waiting == build && running < build->service->settings.builds;
+}
+
+static bool await_turn(Build *build, Error **err)
+{
+    Builds *builds = build->service->builds;
+    LOCK_SCOPE(&builds->lock);
+
+    while (!has_turn(build)) {
+        if (!build_goes_on(build, err))
+            return false;
+        cond_wait_until(&builds->changed, &builds->lock, deadline_in(BUILD_GLANCE));
+    }
+    build->is_running = true;
+    build->deadline = deadline_in(build->service->settings.build_timeout);
+    set_state(build->record, OPERATION_RUNNING, "started_at");
+    pthread_cond_broadcast(&builds->changed);
+    return true;
+}
+
+static json_t *final_record(Build *build, OperationState state)
+{
+    LOCK_SCOPE(&build->service->builds->lock);
+    json_t *record = json_deep_copy(build->record);
+
+    set_state(record, state, "completed_at");
+    json_object_set_new(record, "steps", json_integer(build->steps));
+    json_object_set_new(record, "cached_steps", json_integer(build->cached_steps));
+    return record;
+}
+
+static bool commit_success(Build *build, const Template *template, Error **err)
+{
+    Service *service = build->service;
+    const json_t *tags = json_object_get(build->order, "tags");
+    AUTO_JSON json_t *record = final_record(build, OPERATION_SUCCEEDED);
+    AUTO_ROLLBACK DbTransaction *transaction = db_begin(service->db, DB_DURABLE, err);
+
+    for (size_t i = 0; transaction && i < json_array_size(tags); i++) {
+        TemplateReference tag;
+        if (!template_reference_parse(json_string_value(json_array_get(tags, i)), &tag, err) ||
+            !library_tag(service, build->org_id, &tag, template, err))
+            return false;
+    }
+    json_object_set_new(record, "digest", json_string(template->digest));
+    return transaction && save(service->db, build->org_id, record, err) &&
+           db_commit(&transaction, err);
+}
+
+static void commit_failure(Build *build, const Error *failure)
+{
+    AUTO_JSON json_t *record =
+        final_record(build, build->is_canceled ? OPERATION_CANCELED : OPERATION_FAILED);
+
+    json_object_set_new(record, "error", error_to_json(failure));
+    while (!save(build->service->db, build->org_id, record, NULL))
+        clock_sleep(200 * MILLISECOND); /* the disk is full */
+}
+
+static void forget_old(Service *service, Id org_id)
+{
+    AUTO_ROLLBACK DbTransaction *transaction = db_begin(service->db, DB_LAZY, NULL);
+    AUTO_JSON json_t *rows = db_query(
+        service->db, NULL,
+        "DELETE FROM template_builds WHERE org_id = ?1 AND is_open = 0 AND id <= (SELECT id FROM "
+        "template_builds WHERE org_id = ?1 ORDER BY id DESC LIMIT 1 OFFSET ?2) RETURNING id",
+        DB_ID(org_id), DB_INT(BUILDS_KEPT_PER_ORG));
+
+    for (size_t i = 0; i < json_array_size(rows); i++)
+        unlinkat(service->builds->logs_dir, json_get_id(json_array_get(rows, i), "id").text, 0);
+    if (transaction)
+        db_commit(&transaction, NULL);
+}
+
+static void retire(Build *build)
+{
+    Service *service = build->service;
+    Builds *builds = service->builds;
+
+    for (size_t i = 0; i < json_array_size(build->held); i++) {
+        const char *digest = json_string_value(json_array_get(build->held, i));
+        library_release(service,
+                        template_by_digest(service->runtime->config.catalog, digest, NULL));
+    }
+    pthread_mutex_lock(&builds->lock);
+    Build **place = &builds->open;
+    while (*place && *place != build)
+        place = &(*place)->next;
+    *place = build->next;
+    pthread_cond_broadcast(&builds->changed);
+    pthread_mutex_unlock(&builds->lock);
+
+    fd_close(&build->upload);
+    fd_close(&build->log);
+    json_decref(build->order);
+    json_decref(build->held);
+    json_decref(build->record);
+    free(build);
+}
+
+static void *work(void *argument)
+{
+    Build *build = argument;
+    Service *service = build->service;
+    Id org_id = build->org_id;
+    AUTO_ERROR Error *failure = NULL;
+    const Template *template = await_turn(build, &failure) ? build_make(build, &failure) : NULL;
+
+    /* Whatever failed, it may have been for this reason. */
+    if (!build_goes_on(build, &failure) || !template || !commit_success(build, template, &failure))
+        commit_failure(build, failure);
+    retire(build);
+    tag_pools_update(service);
+    forget_old(service, org_id);
+    service->busy_workers--;
+    return NULL;
+}
+
+size_t builds_count_open(Service *service, Id org_id)
+{
+    LOCK_SCOPE(&service->builds->lock);
+    size_t count = 0;
+
+    for (const Build *each = service->builds->open; each; each = each->next)
+        count += !id_is_set(org_id) || id_equal(each->org_id, org_id);
+    return count;
+}
+
+/* So that a mistake shows now, and not after the steps that come before it. */
+static bool check_order(Build *build, Error **err)
+{
+    Service *service = build->service;
+    const json_t *builder = json_object_get(build->order, "builder");
+    AUTO_SANDBOX_RECORD SandboxRecord record = build_sandbox_record(build);
+
+    if (builds_count_open(service, build->org_id) >= OPEN_BUILDS_PER_ORG_MAX)
+        return error_set(err, ERR_RATE_LIMITED, "%d builds are already under way",
+                         OPEN_BUILDS_PER_ORG_MAX);
+    return engine_choose_named(service->runtime, json_get_text(builder, "runtime"), err) &&
+           egress_furnish(service, &record, json_object_get(builder, "profiles"), err) &&
+           credentials_check(service, build->org_id, record.network_policy, err) &&
+           credentials_check(
+               service, build->org_id,
+               json_object_get(json_object_get(build->order, "defaults"), "network_policy"), err);
+}
+
+static bool accept_build(Build *build, Id upload, const Idempotency *idempotency, Error **err)
+{
+    Service *service = build->service;
+
+    if (!check_order(build, err) ||
+        (id_is_set(upload) &&
+         (build->upload = uploads_take(service, build->org_id, upload, err)) < 0) ||
+        (build->log =
+             file_open(service->builds->logs_dir, build->id.text, O_WRONLY | O_CREAT, err)) < 0)
+        return false;
+    set_state(build->record, OPERATION_QUEUED, "created_at");
+    AUTO_ROLLBACK DbTransaction *transaction = db_begin(service->db, DB_DURABLE, err);
+    return transaction && save(service->db, build->org_id, build->record, err) &&
+           idempotency_save(service->db, idempotency, build->record, err) &&
+           db_commit(&transaction, err);
+}
+
+static bool launch(Build *build, Error **err)
+{
+    Service *service = build->service;
+    LOCK_SCOPE(&service->builds->lock);
+    Build **place = &service->builds->open;
+
+    while (*place)
+        place = &(*place)->next;
+    *place = build;
+    service->busy_workers++;
+    if (thread_start("build", work, build, NULL, err))
+        return true;
+    service->busy_workers--;
+    return false;
+}
+
+json_t *builds_start(Service *service, Id org_id, json_t *order, Id upload,
+                     const Idempotency *idempotency, Error **err)
+{
+    LOCK_SCOPE(&service->builds->start_lock);
+    AUTO_JSON json_t *earlier = NULL;
+    Id id = id_new();
+
+    if (!idempotency_find(service->db, idempotency, &earlier, err))
+        return NULL;
+    if (earlier)
+        return builds_get(service, org_id, json_get_id(earlier, "id"), 0, err);
+
+    Build *build = xcalloc(1, sizeof *build);
+    *build = (Build){
+        service,
+        id,
+        org_id,
+        json_incref(order),
+        -1,
+        -1,
+        NO_DEADLINE,
+        .held = json_array(),
+        .record = json_pack("{ss so ss*}", "id", id.text, "tags",
+                            json_deep_copy(json_object_get(order, "tags")), "image",
+                            json_get_text(order, "image")),
+    };
+    bool is_accepted = accept_build(build, upload, idempotency, err);
+    if (is_accepted && launch(build, err))
+        return builds_get(service, org_id, id, 0, err);
+    if (is_accepted)
+        commit_failure(build, *err);
+    retire(build);
+    return NULL;
+}
+
+/* With the lock. */
+static Build *find_open(const Builds *builds, Id org_id, Id id)
+{
+    Build *build = builds->open;
+
+    while (build && !(id_equal(build->id, id) && id_equal(build->org_id, org_id)))
+        build = build->next;
+    return build;
+}
+
+/* Waits until it has ended, or its log is longer than that. */
+static json_t *await_record(Service *service, Id org_id, Id id, int64_t log_size, int64_t deadline,
+                            Error **err)
+{
+    Builds *builds = service->builds;
+    json_t *record = NULL;
+
+    pthread_mutex_lock(&builds->lock);
+    for (const Build *build; !record && (build = find_open(builds, org_id, id));) {
+        if (build->log_size > log_size || clock_monotonic() >= deadline)
+            record = json_deep_copy(build->record);
+        else
+            cond_wait_until(&builds->changed, &builds->lock, deadline);
+    }
+    pthread_mutex_unlock(&builds->lock);
+    if (record)
+        return record;
+
+    AUTO_JSON json_t *rows =
+        db_query(service->db, err, "SELECT doc FROM template_builds WHERE id = ? AND org_id = ?",
+                 DB_ID(id), DB_ID(org_id));
+    if (rows && !json_array_size(rows))
+        error_fill(err, ERR_NOT_FOUND, "no such build");
+    return json_incref(json_object_get(json_array_get(rows, 0), "doc"));
+}
+
+json_t *builds_get(Service *service, Id org_id, Id id, int64_t deadline, Error **err)
+{
+    return await_record(service, org_id, id, INT64_MAX, deadline, err);
+}
+
+json_t *builds_list(Service *service, Id org_id, Id before, size_t limit, Error **err)
+{
+    AUTO_JSON json_t *rows = db_query(service->db, err,
+                                      "SELECT id FROM template_builds WHERE org_id = ?1 AND "
+                                      "(?2 IS NULL OR id < ?2) ORDER BY id DESC LIMIT ?3",
+                                      DB_ID(org_id), DB_ID(before), DB_INT((int64_t)limit));
+    json_t *records = rows ? json_array() : NULL;
+
+    for (size_t i = 0; i < json_array_size(rows); i++)
+        json_array_append_new(
+            records,
+            builds_get(service, org_id, json_get_id(json_array_get(rows, i), "id"), 0, NULL));
+    return records;
+}
+
+json_t *builds_read_log(Service *service, Id org_id, Id id, int64_t offset, int64_t deadline,
+                        Buffer *out, Error **err)
+{
+    json_t *record = await_record(service, org_id, id, offset, deadline, err);
+    AUTO_CLOSE int log =
+        record ? file_open(service->builds->logs_dir, id.text, O_RDONLY, NULL) : -1;
+    ssize_t got = log < 0 ? 0 : pread(log, buffer_reserve(out, LOG_PIECE), LOG_PIECE, offset);
+
+    if (got > 0)
+        buffer_commit(out, (size_t)got);
+    return record;
+}
+
+bool builds_cancel(Service *service, Id org_id, Id id, Error **err)
+{
+    AUTO_JSON json_t *record = builds_get(service, org_id, id, 0, err);
+    LOCK_SCOPE(&service->builds->lock);
+    Build *build = find_open(service->builds, org_id, id);
+
+    if (build)
+        build->is_canceled = true;
+    return record != NULL;
+}
+
+bool builds_open(Service *service, Error **err)
+{
+    Builds *builds = service->builds = xcalloc(1, sizeof *builds);
+    AUTO_JSON json_t *rows =
+        db_query(service->db, err, "SELECT org_id, doc FROM template_builds WHERE is_open = 1");
+    Error restart = { ERR_UNAVAILABLE,
+                      .text =
+                          "the server stopped; a new build goes on from the last finished step" };
+
+    *builds = (Builds){ rows ? dir_make(service->data_dir, "builds", 0700, err) : -1,
+                        PTHREAD_MUTEX_INITIALIZER, PTHREAD_MUTEX_INITIALIZER,
+                        .changed = PTHREAD_COND_INITIALIZER };
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        const json_t *row = json_array_get(rows, i);
+        json_t *record = json_object_get(row, "doc");
+        AUTO_ERROR Error *failure = NULL;
+        set_state(record, OPERATION_FAILED, "completed_at");
+        json_object_set_new(record, "error", error_to_json(&restart));
+        if (!save(service->db, json_get_id(row, "org_id"), record, &failure))
+            log_warning("end an interrupted build: %s", failure->text);
+    }
+    FOR_EACH_SANDBOX (service, sandbox) {
+        LOCK_SCOPE(&sandbox->lock);
+        if (id_equal(sandbox->org_id, BUILDERS))
+            worker_submit(sandbox, ACTION_DELETE, ORIGIN_REQUEST, NULL);
+    }
+    return builds->logs_dir >= 0;
+}

@@ -1,0 +1,45 @@
+/* Builds and imports of templates, as the APIs use them. Each runs on a thread of its own, and
+ * ends by moving all of its tags or none.
+ *
+ * An order is
+ *   {"tags": [TEXT], "plan"?: from dockerfile_parse, "image"?, "arguments": {}, "target"?,
+ *    "no_cache", "pull", "auth"?: as in Docker's config.json, "insecure", "is_operator",
+ *    "defaults"?, "start"?: as in a manifest, where no "command" takes the image's,
+ *    "builder": {"runtime"?, "vcpus", "memory_mib", "disk_mib", "network_policy"?, "profiles"?}}
+ * With a plan the upload is its context. Otherwise it is an archive of images, of which "image" may
+ * name one; with no upload, "image" is in a registry.
+ *
+ * A record is {"id", "state", "tags", "image"?, "digest"?, "error"?, "steps", "cached_steps",
+ * "created_at", "started_at"?, "completed_at"?}, with an operation's states. */
+#pragma once
+
+#include "base/buffer.h"
+#include "sandbox/service.h"
+#include "store/idempotency.h"
+
+enum { OPEN_BUILDS_PER_ORG_MAX = 64, BUILDS_KEPT_PER_ORG = 200, UPLOADS_PER_ORG_MAX = 64 };
+
+/* uploads.c */
+
+/* Gives the next piece, which is empty at the end. */
+typedef bool UploadSource(void *context, Bytes *piece, Error **err);
+/* Keeps the bytes until a build takes them, an hour has passed or the server ends. */
+bool uploads_receive(Service *service, Id org_id, UploadSource *source, void *context, Id *out,
+                     Error **err);
+
+/* builds.c */
+
+/* Gives the record. `upload` may be no id. */
+json_t *builds_start(Service *service, Id org_id, json_t *order, Id upload,
+                     const Idempotency *idempotency, Error **err);
+/* Waits for its end, but not past the deadline. */
+json_t *builds_get(Service *service, Id org_id, Id id, int64_t deadline, Error **err);
+/* Newest first, from the one older than `before`. */
+json_t *builds_list(Service *service, Id org_id, Id before, size_t limit, Error **err);
+/* Appends up to 256 KiB from that offset, and waits until the deadline for there to be any. Gives
+ * the record as it was before the reading, so one that has ended means that nothing will follow. */
+json_t *builds_read_log(Service *service, Id org_id, Id id, int64_t offset, int64_t deadline,
+                        Buffer *out, Error **err);
+/* One that has ended stays as it is. */
+bool builds_cancel(Service *service, Id org_id, Id id, Error **err);
+bool build_has_ended(const json_t *record);

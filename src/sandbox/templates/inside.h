@@ -1,0 +1,81 @@
+/* Templates, for src/sandbox/ alone. docs/templates.md has what is stored where. */
+#pragma once
+
+#include "sandbox/shapes.h"
+#include "sandbox/templates/templates.h"
+#include "template/manifest.h"
+
+/* Builds' sandboxes and snapshots belong to this organization, which nobody can act for. */
+#define BUILDERS ((Id){ "00000000-0000-7000-8000-000000000000" })
+
+typedef struct TagPool TagPool;
+
+struct Library {
+    int images_dir;
+    pthread_mutex_t lock; /* guards `holds`, and keeps collection out; before the pin lock */
+    json_t *holds;        /* by digest, a count */
+
+    pthread_mutex_t pools_change_lock;
+    pthread_rwlock_t pools_lock;
+    TagPool *pools;
+};
+
+/* library.c. A template that these give is held: it stays until library_release. */
+
+/* Before the shapes and recovery. */
+bool library_open(Service *service, Error **err);
+bool library_is_builtin(const char *name);
+const Template *library_resolve(Service *service, Id org_id, const TemplateReference *reference,
+                                Error **err);
+const Template *library_hold(Service *service, const char *digest, Error **err);
+/* Accepts NULL. */
+void library_release(Service *service, const Template *template);
+
+/* A new file beside the images, or -1. Without `name` it has none. */
+int library_make_file(Service *service, Id *name, Error **err);
+/* Makes a template of such a file, and takes the name. `manifest` lacks "image" and "size". */
+const Template *library_add_image(Service *service, int file, Id name, json_t *manifest,
+                                  Error **err);
+/* The same with the image of a template that is held. */
+const Template *library_derive(Service *service, const Template *base, json_t *manifest,
+                               Error **err);
+
+/* What an earlier build made for that key, or NULL. */
+const Template *library_recall(Service *service, Id org_id, const char *key);
+bool library_remember(Service *service, Id org_id, const char *key, const Template *template,
+                      Error **err);
+
+/* tags.c: in the caller's transaction. Afterwards call tag_pools_update. */
+bool library_tag(Service *service, Id org_id, const TemplateReference *tag,
+                 const Template *template, Error **err);
+
+/* defaults.c */
+
+/* Gives a new record the template's digest, and its defaults for what the request left out. */
+void defaults_apply(const Service *service, const Template *template, SandboxRecord *record);
+/* What a create that asks for nothing else gets. */
+Shape defaults_shape(const Service *service, const Template *template, const Engine *engine);
+int64_t defaults_disk_mib(const Template *template);
+
+/* start.c */
+
+bool template_has_start(const Template *template);
+/* Runs the start command in a machine that the gateway does not serve yet, and waits until it is
+ * ready. Meanwhile the machine has the network of `sandbox`, or with NULL the template's. */
+bool template_start(Service *service, const Template *template, const SandboxRecord *sandbox,
+                    Machine *machine, Error **err);
+
+/* pools.c: the default pool and those of tags. */
+
+/* Makes the tags' pools agree with the records. It may wait for a machine that is starting. */
+void tag_pools_update(Service *service);
+size_t tag_pools_count(Service *service, const char *digest);
+Machine *pools_take(Service *service, const Shape *shape);
+bool pools_drain(Service *service);
+
+/* collect.c */
+
+/* Removes the templates that nothing names or uses, and gives the bytes that this frees. */
+int64_t library_collect(Service *service);
+/* That, after dropping what has been in the builds' cache for too long. */
+void library_tidy(Service *service);

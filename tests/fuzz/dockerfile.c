@@ -1,0 +1,60 @@
+#include "target.h"
+#include "template/dockerfile/ignore.h"
+#include "template/dockerfile/parse.h"
+#include "template/dockerfile/scope.h"
+
+const Bytes target_samples[] = {
+    SAMPLE("# escape=`\nARG A=1\nFROM a AS b\nENV B=${A:-x} C=\"$A `\n# c\n${A##*.}\"\nUSER $B\n"),
+    SAMPLE("FROM a\nRUN <<-A cat <<'B' \\\n >x\n\t1\n\tA\n$2\nB\nCOPY --chown=1 [\"a\", \"b\"]\n"),
+    SAMPLE("from a\nexpose 1-3/udp\nLABEL a b\nHEALTHCHECK --retries=1 CMD [\"a\"]\nWORKDIR ../a\n"
+           "VOLUME /a\nSHELL [\"a\"]\nENTRYPOINT a\nCMD []\nMAINTAINER **/[a-c]\n"),
+    { 0 },
+};
+
+static void check_meaning(const json_t *plan, size_t lines)
+{
+    const json_t *instructions = json_object_get(plan, "instructions");
+    AUTO_SCOPE Scope scope = { *json_get_text(plan, "escape"), .arguments = json_object(),
+                               .config = json_object() };
+    int64_t last_line = 0;
+
+    for (size_t i = 0; i < json_array_size(instructions); i++) {
+        const json_t *instruction = json_array_get(instructions, i);
+        const char *name = json_get_text(instruction, "name");
+        AUTO_ERROR Error *failure = NULL;
+
+        REQUIRE(json_get_int(instruction, "line") > last_line);
+        last_line = json_get_int(instruction, "line");
+        REQUIRE(last_line <= (int64_t)lines);
+        if (!strstr("FROM RUN COPY ADD", name))
+            REQUIRE(scope_apply(&scope, instruction, &failure) == !failure);
+        AUTO_FREE char *path = scope_path(&scope, json_get_text(instruction, "text"));
+        REQUIRE(*path == '/' && !strstr(path, "/../") && !strstr(path, "//"));
+    }
+}
+
+bool target_run(Bytes input)
+{
+    AUTO_BUFFER Buffer from_windows = { 0 };
+    AUTO_IGNORES Ignores ignores = { 0 };
+    AUTO_ERROR Error *failure = NULL;
+    AUTO_JSON json_t *plan = dockerfile_parse(input, &failure);
+    size_t lines = 1;
+
+    if (ignores_parse(input, &ignores, NULL) && ignores_exclude(&ignores, "a/b/c"))
+        REQUIRE(ignores.count > 0);
+    if (!plan) {
+        REQUIRE(failure->kind == ERR_INVALID && text_after(failure->text, "line "));
+        return false;
+    }
+    for (size_t i = 0; i < input.len; i++) {
+        lines += input.data[i] == '\n';
+        if (input.data[i] == '\n' && (!i || input.data[i - 1] != '\r'))
+            buffer_add_text(&from_windows, "\r");
+        buffer_add(&from_windows, input.data + i, 1);
+    }
+    AUTO_JSON json_t *twin = dockerfile_parse(buffer_bytes(&from_windows), NULL);
+    REQUIRE(json_equal(plan, twin));
+    check_meaning(plan, lines);
+    return true;
+}
