@@ -78,6 +78,18 @@ static bool check_mkfs_xfs(Examination *examination, Error **err)
                     GIB, err);
 }
 
+static bool check_skopeo(Examination *examination, Error **err)
+{
+    (void)examination;
+    return try_tool((const char *[]){ "skopeo", "--version", NULL }, 0, err);
+}
+
+static bool check_umoci(Examination *examination, Error **err)
+{
+    (void)examination;
+    return try_tool((const char *[]){ "umoci", "--version", NULL }, 0, err);
+}
+
 static bool check_template(Examination *examination, Error **err)
 {
     const char *cache_dir = examination->settings->cache_dir;
@@ -171,6 +183,8 @@ const Check checks[CHECK_COUNT] = {
     [CHECK_MKFS_EROFS] = { "mkfs.erofs", 0, check_mkfs_erofs, "Install the package erofs-utils." },
     [CHECK_MKFS_EXT4] = { "mkfs.ext4", 0, check_mkfs_ext4, "Install the package e2fsprogs." },
     [CHECK_MKFS_XFS] = { "mkfs.xfs", 0, check_mkfs_xfs, "Install the package xfsprogs." },
+    [CHECK_SKOPEO] = { "skopeo", 0, check_skopeo, "To pull images, install the package skopeo." },
+    [CHECK_UMOCI] = { "umoci", 0, check_umoci, "To import images, install the package umoci." },
     [CHECK_TEMPLATE] = { "template", NEEDS(ROOT), check_template,
                          "Run `berth init`, with the same --cache-dir." },
     [CHECK_NAMESPACES] = { "namespaces", NEEDS(ROOT), check_namespaces,
@@ -221,7 +235,7 @@ bool check_is_optional(const Examination *examination, CheckId id)
 {
     if (id == CHECK_KVM)
         return !examination->settings->require_kvm;
-    if (id == CHECK_FIRECRACKER)
+    if (id == CHECK_FIRECRACKER || id == CHECK_SKOPEO || id == CHECK_UMOCI)
         return true;
     return (id == CHECK_LOOP || id == CHECK_MKFS_XFS) && examination->reflinks_natively;
 }

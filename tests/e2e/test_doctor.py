@@ -113,11 +113,12 @@ def test_one_missing_thing_is_one_failure(name, damage, cause, repair, tmp_path)
 
 
 def test_a_guest_boots_without_the_build_tools_and_kvm(tmp_path):
-    damage = WITHOUT_KVM + hide("mmdebstrap", "mkfs.erofs")
+    damage = WITHOUT_KVM + hide("mmdebstrap", "mkfs.erofs", "skopeo", "umoci")
     checks = examine([*after(damage), berth_binary()], tmp_path, "--require-kvm")
     assert named(checks, "failed") == ["mmdebstrap", "mkfs.erofs", "kvm"]
     assert named(checks, "skipped") == []
     assert "erofs-utils" in checks["mkfs.erofs"]["repair"]
+    assert {"skopeo", "umoci"} <= set(named(checks, "warning"))
     assert "/dev/kvm" in checks["kvm"]["detail"]
 
 

@@ -1,4 +1,4 @@
-/* Templates, for src/sandbox/ alone. docs/templates.md has what is stored where. */
+/* Templates, for src/sandbox/ alone. docs/architecture.md has what is stored where. */
 #pragma once
 
 #include "sandbox/shapes.h"
