@@ -1,5 +1,5 @@
 #!/bin/sh
-# Makes ./image.erofs.
+# Makes ./image.erofs. A recipe that extends this one adds its own options for mmdebstrap.
 set -eu
 
 # shellcheck disable=SC2016 # mmdebstrap passes the root as $1
@@ -9,7 +9,7 @@ sh guest/bootstrap.sh trixie --variant=minbase \
     --include=nodejs,npm,build-essential \
     --include=file,iproute2,less,netbase,procps,tzdata,unzip,xz-utils \
     --dpkgopt=force-unsafe-io \
-    --customize-hook='chroot "$1" sh -s </tmp/guest/seed/customize.sh'
+    --customize-hook='chroot "$1" sh -s </tmp/guest/seed/customize.sh' "$@"
 
 # What mmdebstrap took from the host or was told about it.
 rm -rf root/etc/apt/sources.list root/etc/apt/sources.list.d/* root/etc/apt/apt.conf.d/*mmdebstrap \

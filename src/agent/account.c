@@ -3,6 +3,8 @@
 #include <limits.h>
 #include <string.h>
 
+#include "link/message.h"
+
 enum { PASSWD_NAME, PASSWD_UID = 2, PASSWD_GID, PASSWD_HOME = 5, PASSWD_SHELL, FIELDS_MAX };
 enum { GROUP_NAME, GROUP_GID = 2, GROUP_MEMBERS };
 
@@ -131,7 +133,7 @@ bool account_resolve(const char *user, Bytes passwd, Bytes group, Account *out, 
     Account account = { 0 };
 
     if (!find_user(passwd, user_key.len ? user_key : bytes_of_text("0"), &account))
-        return error_set(err, ERR_INVALID, "there is no user \"%.*s\" in /etc/passwd",
+        return error_set(err, ERR_INVALID, LINK_NO_USER "\"%.*s\" in /etc/passwd",
                          (int)user_key.len, user);
     if (group_key.len && !find_group(group, group_key, &account.gid)) {
         account_free(&account);

@@ -20,6 +20,16 @@ static bool check_admin(ApiCall *call, Error **err)
                      "this route needs the login token of an admin of the managing organization");
 }
 
+static bool check_e2b_key(ApiCall *call, Error **err)
+{
+    const char *key = http_header(call->http, "X-API-Key") ?: api_bearer(call);
+
+    if (!key)
+        return error_set(err, ERR_UNAUTHORIZED, "send an API key as X-API-Key");
+    return auth_identify(call->auth, text_after(key, "e2b_") ?: key, SURFACE_ECW, &call->caller,
+                         err);
+}
+
 static bool read_session_id(ApiCall *call, Error **err)
 {
     static const char *const prefixes[] = { "proc_", "term_", "watch_", "port_", "proto_" };
@@ -69,6 +79,8 @@ bool access_check(ApiCall *call, Error **err)
         return check_attach(call, err);
     case API_SESSION:
         return check_session(call, err);
+    case API_E2B_KEY:
+        return check_e2b_key(call, err);
     }
     return error_set(err, ERR_INTERNAL, "the route names no access level");
 }

@@ -16,7 +16,8 @@ Api *api_new(Db *db, Auth *auth, Error **err)
 
     api->auth = auth;
     if (!secret_get(db, "cursor", &api->cursor_key, err) ||
-        !secret_get(db, "cookie", &api->cookie_key, err))
+        !secret_get(db, "cookie", &api->cookie_key, err) ||
+        !secret_get(db, "sandbox", &api->sandbox_key, err))
         return NULL;
     return TAKE(api);
 }
@@ -91,7 +92,7 @@ static bool find_gate(ApiCall *call)
     const Api *api = call->api;
 
     for (size_t i = 0; i < api->gate_count && !call->route; i++) {
-        if (api->gates[i].gate->claims(call->http)) {
+        if (api->gates[i].gate->claims(call->http, api->gates[i].context)) {
             call->route = &api->gates[i].gate->route;
             call->context = api->gates[i].context;
         }

@@ -19,12 +19,14 @@ typedef enum {
     API_ADMIN,      /* the login token of an admin of the managing organization */
     API_ATTACH,     /* an attach token for the route's {session_id} */
     API_SESSION,    /* the same, but the handler finds and checks the token */
+    API_E2B_KEY,    /* a key that opens the E2B-compatible API */
 } ApiAccess;
 
 typedef enum {
     API_FLAT,   /* {"code","message","request_id","retryable","details"} */
     API_NESTED, /* {"error":{"code","message","retryable"}}, the data plane's */
     API_PLAIN,  /* {"error":"text"} */
+    API_E2B,    /* {"code":STATUS,"message"} */
 } ApiShape;
 
 typedef struct {

@@ -31,3 +31,9 @@ bool base64_decode(Bytes text, Buffer *out)
     buffer_commit(out, len < 0 ? 0 : text.len / 4 * 3 - padding);
     return len >= 0;
 }
+
+void base64_encode(Bytes data, Buffer *out)
+{
+    uint8_t *digits = buffer_reserve(out, data.len / 3 * 4 + 5);
+    buffer_commit(out, (size_t)EVP_EncodeBlock(digits, data.data, (int)data.len));
+}

@@ -124,6 +124,15 @@ bool api_body_up_to(ApiCall *call, size_t max, Fields *out, Error **err)
     return read_body(call, FIELD_REQUIRED, max, out, err);
 }
 
+bool api_body_from(ApiCall *call, Bytes text, Fields *out, Error **err)
+{
+    json_decref(TAKE(call->body));
+    if (!parse(text, &call->body, err))
+        return false;
+    *out = (Fields){ .object = call->body };
+    return true;
+}
+
 bool api_body_optional(ApiCall *call, Fields *out, Error **err)
 {
     return read_body(call, FIELD_OPTIONAL, API_BODY_MAX, out, err);

@@ -31,6 +31,8 @@ char *api_socket_protocol(const ApiCall *call);
 bool api_body(ApiCall *call, Fields *out, Error **err);
 /* The same, for a route that takes more than API_BODY_MAX. */
 bool api_body_up_to(ApiCall *call, size_t max, Fields *out, Error **err);
+/* From text that the handler has read itself. It replaces the last one. */
+bool api_body_from(ApiCall *call, Bytes text, Fields *out, Error **err);
 /* No body, or an empty one, reads as {}. */
 bool api_body_optional(ApiCall *call, Fields *out, Error **err);
 

@@ -47,6 +47,8 @@ static Wording wording_of(const Error *error, ApiShape shape)
     bool differs = shape == API_NESTED && data_plane[error->kind].status;
     Wording wording = differs ? data_plane[error->kind] : management[error->kind];
 
+    if (shape == API_E2B && (error->kind == ERR_MALFORMED || error->kind == ERR_PRECONDITION))
+        wording.status = 400;
     if (!wording.code)
         wording.code = error_kind_code(error->kind);
     for (size_t i = 0; i < error->detail_count; i++) {
@@ -76,6 +78,9 @@ static json_t *details_of(const Error *error)
 
 json_t *api_failure_json(const Error *error, ApiShape shape, const char *request_id)
 {
+    if (shape == API_E2B)
+        return json_pack("{si so}", "code", api_failure_status(error, shape), "message",
+                         json_text(error->text));
     if (shape == API_PLAIN)
         return json_pack("{so}", "error", json_text(error->text));
 
@@ -102,5 +107,8 @@ void api_failure_reply(ApiCall *call, int status, ApiShape shape, const Error *e
         http_add_header(call->http, "Retry-After", wording.retry_after);
     if (status == 401)
         http_add_header(call->http, "WWW-Authenticate", "Bearer");
-    api_reply(call, status, api_failure_json(error, shape, call->request_id));
+    json_t *body = api_failure_json(error, shape, call->request_id);
+    if (shape == API_E2B)
+        json_object_set_new(body, "code", json_integer(status));
+    api_reply(call, status, body);
 }

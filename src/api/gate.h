@@ -4,7 +4,7 @@
 #include "api/api.h"
 
 typedef struct {
-    bool (*claims)(const HttpRequest *request);
+    bool (*claims)(const HttpRequest *request, void *context);
     ApiRoute route; /* its method and pattern are not read */
 } ApiGate;
 

@@ -11,6 +11,7 @@ struct Api {
     Auth *auth;
     Secret cursor_key;
     Secret cookie_key;
+    Secret sandbox_key;
     Router router;
     size_t gate_count;
     struct {

@@ -1,6 +1,7 @@
+subdir('e2b')
 subdir('space')
 
-api_needs = [auth_dep, http_dep, sandbox_dep, store_dep]
+api_needs = [auth_dep, http_dep, sandbox_dep, store_dep, dependency('zlib')]
 
 api_dep = declare_dependency(
   dependencies: api_needs,
@@ -24,6 +25,7 @@ api_dep = declare_dependency(
     'ports/domain.c',
     'ports/filter.c',
     'ports/host_proxy.c',
+    'ports/interpreter.c',
     'ports/proxy.c',
     'ports/proxy_request.c',
     'ports/routes.c',
@@ -31,6 +33,7 @@ api_dep = declare_dependency(
     'ports/tcp_socket.c',
     'ports/tunnel.c',
     'router.c',
+    e2b_sources,
     space_sources,
     dependencies: api_needs,
   ),

@@ -8,6 +8,8 @@
 #define AUTH_LOGIN_LIFETIME (7 * DAY)
 #define AUTH_ATTACH_PREFIX "dpt_"
 #define AUTH_ATTACH_LIFETIME (5 * MINUTE)
+/* Of the tokens that open one sandbox, which are not stored. */
+#define AUTH_SANDBOX_PREFIX "sbt_"
 
 typedef struct Auth Auth;
 

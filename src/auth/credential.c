@@ -27,7 +27,7 @@ bool auth_finds_credential(Auth *auth, const char *text)
         /* Its end, since an escape such as %20 before a key adds digits to the front. */
         if (len >= TOKEN_DIGITS &&
             (follows(text, at, AUTH_ATTACH_PREFIX) || follows(text, at, LOGIN_PREFIX) ||
-             is_key(auth->db, at + len - TOKEN_DIGITS)))
+             follows(text, at, AUTH_SANDBOX_PREFIX) || is_key(auth->db, at + len - TOKEN_DIGITS)))
             return true;
         at += len;
     }

@@ -119,3 +119,12 @@ const char *error_kind_code(ErrorKind kind)
     };
     return codes[kind];
 }
+
+const char *error_get_detail(const Error *error, const char *key)
+{
+    for (size_t i = 0; error && i < error->detail_count; i++) {
+        if (strcmp(error->details[i].key, key) == 0)
+            return error->details[i].value;
+    }
+    return NULL;
+}

@@ -45,6 +45,9 @@ PRINTF_LIKE(3) void error_fill(Error **err, ErrorKind kind, const char *format, 
 PRINTF_LIKE(2) void error_prefix(Error **err, const char *format, ...);
 void error_add_detail(Error **err, const char *key, const char *value);
 
+/* Its value, or NULL. Accepts a NULL error. */
+const char *error_get_detail(const Error *error, const char *key);
+
 static inline bool error_false(void)
 {
     return false;

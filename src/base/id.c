@@ -81,3 +81,24 @@ void random_fill(void *out, size_t len)
         done += got > 0 ? (size_t)got : 0;
     }
 }
+
+BareId id_bare(Id id)
+{
+    const char *text = id.text;
+    BareId bare;
+
+    snprintf(bare.text, sizeof bare.text, "%.8s%.4s%.4s%.4s%.12s", text, text + 9, text + 14,
+             text + 19, text + 24);
+    return bare;
+}
+
+bool id_parse_bare(const char *digits, Id *out)
+{
+    Id spelled;
+
+    if (strnlen(digits, sizeof(BareId)) < sizeof(BareId) - 1)
+        return false;
+    snprintf(spelled.text, sizeof spelled.text, "%.8s-%.4s-%.4s-%.4s-%.12s", digits, digits + 8,
+             digits + 12, digits + 16, digits + 20);
+    return id_parse(spelled.text, out);
+}

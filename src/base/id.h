@@ -13,6 +13,13 @@ typedef struct {
 Id id_new(void);
 /* Accepts either case. */
 bool id_parse(const char *text, Id *out);
+/* The same as 32 digits, without hyphens. */
+typedef struct {
+    char text[33];
+} BareId;
+BareId id_bare(Id id);
+/* From the first 32 characters. */
+bool id_parse_bare(const char *digits, Id *out);
 /* For text that Berth stored itself: NULL, or anything that is not an id, gives "none". */
 Id id_of(const char *text);
 bool id_is_set(Id id);

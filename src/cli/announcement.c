@@ -47,10 +47,11 @@ bool announcement_write(const State *state, const HttpListener *listeners, size_
         AUTO_FREE char *url = http_listener_url(&listeners[i]);
         json_array_append_new(urls, json_text(url));
     }
-    AUTO_JSON json_t *document = json_pack(
-        "{si si sI so so sb ss* ss*}", "format", SERVER_FORMAT, "pid", getpid(), "start_time",
-        (json_int_t)own_start_time(), "boot_id", boot_id(), "urls", urls, "on_demand", on_demand,
-        "public_url", exposure->public_url, "bundle", exposure->bundle);
+    AUTO_JSON json_t *document =
+        json_pack("{si si sI so so sb ss* ss* ss*}", "format", SERVER_FORMAT, "pid", getpid(),
+                  "start_time", (json_int_t)own_start_time(), "boot_id", boot_id(), "urls", urls,
+                  "on_demand", on_demand, "public_url", exposure->public_url, "bundle",
+                  exposure->bundle, "side_bundle", exposure->side_bundle);
 
     AUTO_ERROR Error *failure = NULL;
     if (!json_file_write(state->dir, STATE_SERVER, document, 0644, &failure) &&

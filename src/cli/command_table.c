@@ -3,6 +3,8 @@
 const Command command_table[] = {
     { "run", COMMAND_RUN, command_run, "-- PROGRAM [ARGUMENT...]", 0, SIZE_MAX,
       "Run a program in a new sandbox, then delete the sandbox" },
+    { "run-code", COMMAND_RUN_CODE, command_run_code, "[FILE]", 0, 1,
+      "Run Python, JavaScript, TypeScript or bash in the code interpreter" },
     { "create", COMMAND_CREATE, command_create, "", 0, 0, "Create a sandbox, and print its id" },
     { "ls", COMMAND_LS, command_ls, "", 0, 0, "List sandboxes" },
     { "inspect", COMMAND_INSPECT, command_inspect, "SANDBOX...", 1, SIZE_MAX,

@@ -16,6 +16,7 @@ void endpoint_free(Endpoint *endpoint)
     free(endpoint->token);
     free(endpoint->public_url);
     free(endpoint->bundle);
+    free(endpoint->side_bundle);
     *endpoint = (Endpoint){ 0 };
 }
 
@@ -77,6 +78,7 @@ bool endpoint_from_state(State *state, Endpoint *endpoint, Error **err)
         .token = xstrdup(credentials.api_key),
         .public_url = xstrdup(json_get_text(server, "public_url")),
         .bundle = xstrdup(json_get_text(server, "bundle")),
+        .side_bundle = xstrdup(json_get_text(server, "side_bundle")),
         .on_demand = json_get_bool(server, "on_demand"),
     };
     return true;

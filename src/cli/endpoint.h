@@ -9,7 +9,8 @@ typedef struct {
     char *token;
     /* For other programs than this one: */
     char *public_url;
-    char *bundle;   /* the authorities to trust, if the server has a local one */
+    char *bundle; /* the authorities to trust, if the server has a local one */
+    char *side_bundle;
     bool on_demand; /* started by `berth run`, and gone after the last one */
 } Endpoint;
 

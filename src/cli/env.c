@@ -70,11 +70,16 @@ static bool print_exports(const Endpoint *endpoint, Error **err)
     AUTO_FREE char *e2b_key = xasprintf("e2b_%s", endpoint->token);
     AUTO_FREE char *api_url = url_to_export(endpoint, endpoint->api_url);
     AUTO_FREE char *data_url = url_to_export(endpoint, endpoint->data_url);
+    const char *bundle = endpoint->bundle ?: endpoint->side_bundle;
     const char *const variables[][2] = {
-        { "SPACE_API_URL", api_url },           { "SPACE_DATA_PLANE_URL", data_url },
-        { "SPACE_API_TOKEN", endpoint->token }, { "E2B_API_URL", api_url },
-        { "E2B_SANDBOX_URL", data_url },        { "E2B_API_KEY", e2b_key },
-        { "SSL_CERT_FILE", endpoint->bundle },
+        { "SPACE_API_URL", api_url },
+        { "SPACE_DATA_PLANE_URL", data_url },
+        { "SPACE_API_TOKEN", endpoint->token },
+        { "E2B_API_URL", api_url },
+        { "E2B_SANDBOX_URL", data_url },
+        { "E2B_API_KEY", e2b_key },
+        { "SSL_CERT_FILE", bundle },
+        { "NODE_EXTRA_CA_CERTS", bundle },
     };
     AUTO_BUFFER Buffer lines = { 0 };
 

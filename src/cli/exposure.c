@@ -104,6 +104,7 @@ static bool use_local_ca(Exposure *exposure, const Settings *settings, const Sta
     add_own_addresses(&names);
     if (public_host)
         text_list_add(&names, public_host);
+    text_list_add(&names, "*." LOCAL_DOMAIN);
     if (wildcard)
         text_list_add(&names, wildcard);
 
@@ -113,6 +114,20 @@ static bool use_local_ca(Exposure *exposure, const Settings *settings, const Sta
     AUTO_FREE char *bundle = xasprintf("%s/" STATE_TLS "/" LOCAL_CA_BUNDLE, state->path);
     exposure->bundle = absolute(bundle);
     return exposure->tls != NULL;
+}
+
+/* Some E2B clients reach a sandbox's ports only over TLS. */
+static Tls *offer_on_the_side(Exposure *exposure, const Settings *settings, const State *state)
+{
+    AUTO_ERROR Error *failure = NULL;
+    Exposure side = { 0 };
+
+    if (!use_local_ca(&side, settings, state, &failure)) {
+        log_warning("the ports speak no TLS: %s", failure->text);
+        free(TAKE(side.bundle));
+    }
+    exposure->side_bundle = side.bundle;
+    return side.tls;
 }
 
 static void warn_if_out_of_date(Tls *tls)
@@ -170,7 +185,12 @@ bool exposure_open(Exposure *exposure, const Settings *settings, const State *st
     for (size_t i = 0; i < count; i++) {
         if (!check_listener(&listeners[i], settings, err))
             return false;
-        listeners[i].tls = exposure->tls;
+    }
+    Tls *tls = exposure->tls || exposure->public_url || !exposure->is_for_others
+                   ? exposure->tls
+                   : offer_on_the_side(exposure, settings, state);
+    for (size_t i = 0; i < count; i++) {
+        listeners[i].tls = tls;
         listeners[i].requires_tls = exposure->tls && !settings->allow_plain_http;
     }
     return true;

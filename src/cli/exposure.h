@@ -5,9 +5,11 @@
 #include "http/listener.h"
 
 typedef struct {
-    Tls *tls;         /* NULL without TLS */
-    char *public_url; /* with no slash at its end, or NULL */
-    char *bundle;     /* the path of the local authority's, or NULL */
+    bool is_for_others; /* not only for the command that started it. The caller sets this */
+    Tls *tls;           /* NULL without TLS */
+    char *public_url;   /* with no slash at its end, or NULL */
+    char *bundle;       /* the path of the local authority's, or NULL */
+    char *side_bundle;  /* the same where TLS was not asked for, and only some clients need it */
 } Exposure;
 
 /* As root: checks the settings, loads or issues the certificate and gives it to the listeners.

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <grp.h>
 #include <pwd.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -46,7 +47,7 @@ static _Noreturn void work_as_invoker(pid_t parent, int report, InvokerWork *wor
     bool done =
         interrupt_watch(&failure) && become_invoker(parent, &failure) && work(context, &failure);
     if (failure)
-        fd_write_all(REPORT_FD, failure->text, strnlen(failure->text, REPORT_MAX), NULL);
+        dprintf(REPORT_FD, "%c%.*s", failure->kind, REPORT_MAX - 1, failure->text);
     _exit(done ? EXIT_SUCCESS : EXIT_FAILURE);
 }
 
@@ -73,10 +74,12 @@ bool invoker_run(const Settings *settings, InvokerWork *work, void *context, Err
         kill(child, SIGTERM);
     fd_read_rest(report, REPORT_MAX, &complaint, NULL);
     if (TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0)
-        return error_errno(err, "wait for the copy");
+        return error_errno(err, "wait for the child");
     if (WIFSIGNALED(status))
-        return error_set(err, ERR_INTERNAL, "the copy died of signal %d", WTERMSIG(status));
+        return error_set(err, ERR_INTERNAL, "the child that works as the user died of signal %d",
+                         WTERMSIG(status));
     if (complaint.len)
-        return error_set(err, ERR_INTERNAL, "%s", buffer_text(&complaint));
+        return error_set(err, complaint.data[0] % ERR_KIND_COUNT, "%s",
+                         buffer_text(&complaint) + 1);
     return WEXITSTATUS(status) == EXIT_SUCCESS;
 }

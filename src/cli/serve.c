@@ -72,6 +72,7 @@ bool server_prepare(Server *server, Error **err)
     const State *state = &server->state;
     TemplateSource source = { settings->cache_dir, settings->mirror };
 
+    server->exposure.is_for_others = !server->on_demand;
     /* The ports come early, so that a taken one does not show only after a template's build. */
     return choose_default(server, err) && bind_listeners(server, err) &&
            exposure_open(&server->exposure, settings, state, &server->host, server->listeners,

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "api/admin/routes.h"
+#include "api/e2b/e2b.h"
 #include "api/space/space.h"
 #include "base/file.h"
 #include "base/log.h"
@@ -129,6 +130,7 @@ static bool serve_api(Server *server, const ServiceConfig *config, Error **err)
         return false;
     http_set_public_url(server->exposure.public_url);
     api_add_core_routes(server->api);
+    e2b_add_routes(server->api, server->service);
     space_add_routes(server->api, server->service);
     admin_add_egress_routes(server->api, server->service);
     server->http = api_serve(server->api, server->listeners, server->listener_count, err);

@@ -9,7 +9,7 @@
 #include "cli/config_file.h"
 #include "cli/suggest.h"
 
-enum { SETTINGS_MAX = 128 };
+enum { SETTINGS_MAX = 192 };
 
 typedef enum { FROM_NOWHERE, FROM_PRESET, FROM_FILE, FROM_VARIABLE, FROM_FLAG } Source;
 

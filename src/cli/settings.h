@@ -39,6 +39,7 @@ typedef enum {
     COMMAND_TEMPLATE_LS = 1ULL << 31,
     COMMAND_TEMPLATE_REPORT = 1ULL << 32,
     COMMAND_TEMPLATE_CHANGE = 1ULL << 33,
+    COMMAND_RUN_CODE = 1ULL << 34,
 } CommandBit;
 
 enum { LISTENERS_MAX = 16 };
@@ -128,6 +129,12 @@ typedef struct {
         char *record;
         bool files_as_sudo_user;
     } run; /* also of `create` and `exec` */
+    struct {
+        char *text;
+        char *language;
+        char *sandbox;
+        char *results;
+    } code;
     struct {
         TextList tags;
         char *file;

@@ -28,6 +28,7 @@ gateway_dep = declare_dependency(
     'process/triage.c',
     'process/tunnel.c',
     'process/workers.c',
+    'range_set.c',
     'request_head.c',
     'ruling.c',
     dependencies: gateway_needs,

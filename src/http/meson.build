@@ -29,6 +29,7 @@ http_dep = declare_dependency(
     'http',
     'certificate.c',
     'listener.c',
+    'multipart.c',
     'parser.c',
     'public_url.c',
     'relay.c',

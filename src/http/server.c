@@ -263,7 +263,7 @@ static HttpLimits with_defaults(HttpLimits limits)
     size_t connections = MIN_OF(files.rlim_cur / 2, (size_t)CONNECTIONS_DEFAULT);
     return (HttpLimits){
         .head_timeout = limits.head_timeout ?: 10 * SECOND,
-        .idle_timeout = limits.idle_timeout ?: 120 * SECOND,
+        .idle_timeout = limits.idle_timeout ?: 640 * SECOND,
         .body_timeout = limits.body_timeout ?: 10 * SECOND,
         .body_rate = limits.body_rate ?: 4 * KIB,
         .write_timeout = limits.write_timeout ?: 60 * SECOND,

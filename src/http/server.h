@@ -15,7 +15,7 @@ enum {
 /* A member left at 0 takes its default. */
 typedef struct {
     int64_t head_timeout;   /* 10 s for the whole head, from its first byte */
-    int64_t idle_timeout;   /* 120 s until that byte */
+    int64_t idle_timeout;   /* 640 s until that byte */
     int64_t body_timeout;   /* 10 s without a byte, and as much grace on top of body_rate */
     int64_t body_rate;      /* 4 KiB a second, at least */
     int64_t write_timeout;  /* 60 s without progress */

@@ -55,6 +55,8 @@ void cgroup_usage(const Cgroup *cgroup, JailUsage *usage)
 
     usage->memory_current = read_number(memory, files->current, "");
     usage->memory_max = read_number(memory, files->limit, "");
+    usage->memory_cache = read_number(memory, "memory.stat",
+                                      cgroup->unified[CGROUP_MEMORY] ? "file " : "total_cache ");
     usage->oom_kills = read_number(memory, files->events, "oom_kill ");
     usage->pids_current = read_number(cgroup->path[CGROUP_PIDS], "pids.current", "");
     usage->pids_max = read_number(cgroup->path[CGROUP_PIDS], "pids.max", "");

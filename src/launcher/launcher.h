@@ -88,6 +88,7 @@ typedef enum { WORKSHOP_OFFLINE, WORKSHOP_BEHIND_GATEWAY, WORKSHOP_ON_HOST } Wor
 typedef struct {
     int64_t memory_current;
     int64_t memory_max;
+    int64_t memory_cache; /* the part of the first that holds files */
     int64_t pids_current;
     int64_t pids_max;
     int64_t cpu_usage_usec;

@@ -2,10 +2,10 @@
 
 #include <string.h>
 
-enum { NUMBER_SIZE = 8, LENGTH_SIZE = 4, FIELDS_MAX = 10 };
+enum { NUMBER_SIZE = 8, LENGTH_SIZE = 4, FIELDS_MAX = 14 };
 
 typedef struct {
-    enum { FIELD_END, FIELD_NUMBER, FIELD_TEXT, FIELD_BYTES } kind;
+    enum { FIELD_END, FIELD_NUMBER, FIELD_TEXT, FIELD_BYTES, FIELD_LATER } kind;
     size_t member;
 } Field;
 
@@ -13,6 +13,8 @@ typedef struct {
 #define NUMBER(name) { FIELD_NUMBER, offsetof(FileRecord, name) }
 #define TEXT(name) { FIELD_TEXT, offsetof(FileRecord, name) }
 #define BYTES(name) { FIELD_BYTES, offsetof(FileRecord, name) }
+/* An older agent ends the record here. */
+#define LATER { FIELD_LATER, 0 }
 // clang-format on
 
 static const Field layouts[FILE_BUSY + 1][FIELDS_MAX + 1] = {
@@ -22,10 +24,12 @@ static const Field layouts[FILE_BUSY + 1][FIELDS_MAX + 1] = {
                       NUMBER(target.offset), NUMBER(target.length), TEXT(target.path),
                       TEXT(target.new_path), BYTES(target.roots), BYTES(target.includes),
                       BYTES(target.excludes) },
-    [FILE_READY] = { NUMBER(extent.offset), NUMBER(extent.length), NUMBER(extent.total) },
+    [FILE_READY] = { NUMBER(extent.offset), NUMBER(extent.length), NUMBER(extent.total), LATER,
+                     TEXT(extent.path) },
     [FILE_ENTRY] = { NUMBER(entry.mode), NUMBER(entry.size), NUMBER(entry.modified),
                      NUMBER(entry.uid), NUMBER(entry.gid), NUMBER(entry.links), TEXT(entry.path),
-                     TEXT(entry.target) },
+                     TEXT(entry.target), LATER, TEXT(entry.owner), TEXT(entry.group),
+                     TEXT(entry.resolved), NUMBER(entry.resolved_mode), BYTES(entry.labels) },
     [FILE_CHANGE] = { NUMBER(change.kinds), NUMBER(change.time), TEXT(change.root),
                       TEXT(change.path) },
     [FILE_TRACKING] = { NUMBER(tracking.observed_since), NUMBER(tracking.retained_since),
@@ -51,7 +55,7 @@ static void add_fields(Buffer *out, const FileRecord *record)
         } else if (field->kind == FIELD_TEXT) {
             const char *text = *(const char *const *)member ?: "";
             buffer_add(out, text, strlen(text) + 1);
-        } else {
+        } else if (field->kind == FIELD_BYTES) {
             const Bytes *bytes = member;
             buffer_add_number(out, LENGTH_SIZE, bytes->len);
             buffer_add(out, bytes->data, bytes->len);
@@ -81,7 +85,10 @@ bool file_record_decode(FileRecordType type, Bytes payload, FileRecord *out)
     if (type == FILE_DATA)
         out->data = payload;
     for (const Field *field = layouts[type]; field->kind != FIELD_END; field++) {
-        if (!take_field(&payload, field, out))
+        static const uint8_t zeros[FIELDS_MAX * NUMBER_SIZE];
+        if (field->kind == FIELD_LATER && !payload.len)
+            payload = (Bytes){ zeros, sizeof zeros };
+        if (field->kind != FIELD_LATER && !take_field(&payload, field, out))
             return false;
     }
     return true;

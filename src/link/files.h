@@ -16,6 +16,8 @@ enum {
     FILE_GLOB_MAX = 256,
 };
 #define FILE_UNKNOWN_SIZE UINT64_MAX
+/* Labels are extended attributes. They travel as names, without this, and values in turn. */
+#define FILE_LABEL_PREFIX "user.e2b."
 
 /* Each comment has the request's fields, then what the host sends, then the answer before its
  * FILE_END. */
@@ -26,10 +28,10 @@ typedef enum {
     FILE_WRITE,           /* ; (TARGET, DATA..., COMMIT)..., END; a READY for each that ANNOUNCEs */
     FILE_MAKE_DIRECTORY,  /* path, PARENTS */
     FILE_REMOVE,          /* path, RECURSIVE */
-    FILE_RENAME,          /* path, new_path */
+    FILE_RENAME,          /* path, new_path, PARENTS */
     FILE_PACK,            /* path; ; DATA... */
     FILE_UNPACK,          /* path; DATA..., END; READY */
-    FILE_WATCH,           /* path, RECURSIVE; ; READY, CHANGE... */
+    FILE_WATCH,           /* path, RECURSIVE; BUSY...; READY, CHANGE..., see FileChange */
     FILE_CHANGES_ENABLE,  /* roots, includes, excludes; ; TRACKING */
     FILE_CHANGES_DISABLE, /* ; ; TRACKING */
     FILE_CHANGES_QUERY,   /* one of BY_AGE, BY_TIME, BY_CURSOR in offset; ; TRACKING, CHANGE... */
@@ -50,6 +52,12 @@ enum {
      * `path` but starts at the root, and gives everything to the user in `new_path`, if any. Both
      * keep owners and extended attributes, and pass over what is not on the disk. */
     FILE_EXACT = 1 << 10,
+    /* The user decides the home and who owns what is made or written, but no permission is checked.
+     * A written file's attributes under FILE_LABEL_PREFIX become the target's `includes`. */
+    FILE_UNCHECKED = 1 << 11,
+    /* Entries have their last five members, and a FILE_MAKE_DIRECTORY or FILE_RENAME gives one. */
+    FILE_DESCRIBE = 1 << 12,
+    FILE_NEW = 1 << 13, /* a directory that exists already is EEXIST */
 };
 
 typedef enum {
@@ -95,7 +103,8 @@ typedef struct {
 typedef struct {
     uint64_t offset;
     uint64_t length;
-    uint64_t total; /* if it is FILE_UNKNOWN_SIZE, so is the length */
+    uint64_t total;   /* if it is FILE_UNKNOWN_SIZE, so is the length */
+    const char *path; /* absolute, of a target that was announced */
 } FileExtent;
 
 typedef struct {
@@ -107,6 +116,11 @@ typedef struct {
     uint64_t links;
     const char *path;
     const char *target;
+    const char *owner; /* names, or else numbers */
+    const char *group;
+    const char *resolved;   /* where a link leads in the end */
+    uint64_t resolved_mode; /* 0 if that does not exist */
+    Bytes labels;
 } FileEntry;
 
 typedef enum {
@@ -118,6 +132,7 @@ typedef enum {
     FILE_OVERFLOW, /* of no path: changes were missed */
 } FileChangeKind;
 
+/* A watch answers each FILE_BUSY with the changes so far, and then with one of no kind. */
 typedef struct {
     uint64_t kinds; /* a bit for each */
     uint64_t time;

@@ -84,6 +84,8 @@ typedef enum {
 } LinkInput;
 
 #define LINK_START_LOG "/run/berth-start.log"
+/* How the text of that refusal starts, for a command and for a file call. */
+#define LINK_NO_USER "there is no user "
 
 #define LINK_SIZE(cols, rows) ((uint64_t)(cols) << 16 | (uint64_t)(rows))
 

@@ -41,7 +41,9 @@ static Channel *enlist(Sandbox *sandbox, const ChannelRequest *request, int even
                        .offset = channel->flow.window,
                        .process = request->target,
                        .user = bytes_of_text(channel->user),
-                       .cwd = bytes_of_text(template && template->workdir ? template->workdir : ""),
+                       .cwd = bytes_of_text(template && template->workdir && !request->is_from_home
+                                                ? template->workdir
+                                                : ""),
                        .data = buffer_bytes(&channel->arguments) };
     sandbox->channels = channel;
     sandbox->channel_count++;
@@ -102,6 +104,12 @@ void channel_close(Channel **channel)
 static bool is_sound(const Channel *channel, Error **err)
 {
     return !channel->failure || error_copy(err, channel->failure);
+}
+
+bool channel_is_in_reach(Channel *channel)
+{
+    LOCK_SCOPE(&channel->sandbox->lock);
+    return channel->generation == channel->sandbox->record.generation;
 }
 
 static bool await_change(Channel *channel, int64_t deadline, Error **err)

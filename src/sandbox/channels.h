@@ -14,6 +14,7 @@ typedef struct {
     const char *user; /* NULL takes the template's */
     Bytes arguments;
     bool is_bulk; /* worth a larger window */
+    bool is_from_home;
 } ChannelRequest;
 
 /* Wakes the sandbox where its policy says so, and waits until it runs, but not for the guest: a
@@ -32,6 +33,8 @@ bool channel_await_opened(Channel *channel, int64_t deadline, Error **err);
 uint64_t channel_origin(Channel *channel);
 /* Whether it has not failed. */
 bool channel_is_sound(Channel *channel, Error **err);
+/* False once the processes that it led to have gone. */
+bool channel_is_in_reach(Channel *channel);
 /* At least one byte, 0 at the end, or -1. */
 ssize_t channel_read(Channel *channel, void *out, size_t size, int64_t deadline, Error **err);
 /* All of it. It does not wait if the data fits in channel_room. */

@@ -21,6 +21,7 @@ typedef struct Egress Egress;
 typedef struct Library Library;
 typedef struct Pool Pool;
 typedef struct Shapes Shapes;
+typedef struct KeptWatch KeptWatch;
 
 struct Service {
     ServiceSettings settings;
@@ -48,6 +49,8 @@ struct Service {
 
     pthread_mutex_t pin_lock;
     json_t *snapshot_pins; /* for each snapshot in use, by how many */
+
+    KeptWatch *watches; /* under a lock of watchers.c */
 };
 
 typedef struct Operation {
@@ -123,6 +126,7 @@ struct Sandbox {
     int64_t held_at; /* when the monitor last saw a full disk hold the guest, or 0 */
     int64_t cpu_usage_usec;
     int64_t cpu_sampled_at;
+    Buffer samples; /* UsageSample after UsageSample */
 };
 
 /* sandbox.c */

@@ -35,7 +35,8 @@ FileCall *file_call_open(const FileAccess *access, const FileRequest *request, E
     ChannelRequest wanted = { .kind = LINK_CHANNEL_FILES,
                               .user = access->user,
                               .arguments = buffer_bytes(&arguments),
-                              .is_bulk = request->verb != FILE_WATCH };
+                              .is_bulk = request->verb != FILE_WATCH,
+                              .is_from_home = access->is_from_home };
     Channel *channel =
         channel_open(access->service, access->org_id, access->sandbox_id, &wanted, err);
     if (!channel)
@@ -59,6 +60,19 @@ void file_call_close(FileCall **call)
 int file_call_rearm(FileCall *call)
 {
     return channel_rearm(call->channel);
+}
+
+void file_call_nudge(FileCall *call)
+{
+    uint8_t header[FILE_HEADER_SIZE];
+
+    file_header_encode(header, FILE_BUSY, 0);
+    channel_write(call->channel, (Bytes){ header, sizeof header }, 0, NULL);
+}
+
+bool file_call_is_in_reach(FileCall *call)
+{
+    return channel_is_in_reach(call->channel);
 }
 
 int64_t file_call_files_before_failure(const FileCall *call)

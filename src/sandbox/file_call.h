@@ -14,6 +14,7 @@ typedef struct {
     /* Asked now and then during a wait. NULL for never. */
     bool (*is_abandoned)(void *context);
     void *context;
+    bool is_from_home; /* relative paths pass over the template's directory */
 } FileAccess;
 
 typedef struct FileCall FileCall;
@@ -36,6 +37,10 @@ bool file_call_receive(FileCall *call, FileRecordType type, bool or_end, FileRec
                        Error **err);
 /* The same without waiting. The type is 0 if no whole record is there yet. */
 bool file_call_poll(FileCall *call, FileRecordType type, bool or_end, FileRecord *out, Error **err);
+/* Sends a FILE_BUSY at once, whatever waits to be received. */
+void file_call_nudge(FileCall *call);
+/* False once the sandbox's processes have gone. */
+bool file_call_is_in_reach(FileCall *call);
 /* As channel_rearm. */
 int file_call_rearm(FileCall *call);
 /* After a failure: how many files the worker says it wrote before that, or -1 if it did not say. */

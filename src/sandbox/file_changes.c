@@ -43,13 +43,18 @@ bool files_track(const FileAccess *access, const FileRequest *request, FileTrack
     return false;
 }
 
-FileCall *watch_open(const FileAccess *access, const char *path, bool is_recursive, Error **err)
+FileCall *watch_open(const FileAccess *access, const char *path, uint64_t flags, Error **err)
 {
-    FileRequest request = { FILE_WATCH, is_recursive ? FILE_RECURSIVE : 0, .path = path };
+    FileRequest request = { FILE_WATCH, flags, .path = path };
     AUTO_FILE_CALL FileCall *call = file_call_open(access, &request, err);
     FileRecord ready;
 
     return call && file_call_receive(call, FILE_READY, false, &ready, err) ? TAKE(call) : NULL;
+}
+
+static bool is_single(const FileChange *change)
+{
+    return is_plausible(change, FILE_OVERFLOW) && __builtin_popcountll(change->kinds) == 1;
 }
 
 WatchResult watch_poll(FileCall *watch, FileChange *out, Error **err)
@@ -61,8 +66,34 @@ WatchResult watch_poll(FileCall *watch, FileChange *out, Error **err)
     if (record.type != FILE_CHANGE)
         return record.type ? WATCH_ENDED : WATCH_QUIET;
     *out = record.change;
-    if (is_plausible(out, FILE_OVERFLOW) && __builtin_popcountll(out->kinds) == 1)
+    if (is_single(out))
         return WATCH_CHANGED;
     file_call_refuse_answer(err);
+    return WATCH_FAILED;
+}
+
+WatchResult watch_catch_up(FileCall *watch, size_t most, ChangeVisitor *visit, void *context,
+                           Error **err)
+{
+    size_t text_len = 0;
+    FileRecord record;
+
+    file_call_nudge(watch);
+    for (size_t count = 0; file_call_receive(watch, FILE_CHANGE, true, &record, err); count++) {
+        if (record.type == FILE_END || !record.change.kinds)
+            return record.type == FILE_END ? WATCH_ENDED : WATCH_QUIET;
+        if (!is_single(&record.change)) {
+            file_call_refuse_answer(err);
+            break;
+        }
+        text_len += strlen(record.change.path);
+        if (count == most || text_len > FILES_ANSWER_MAX) {
+            error_fill(err, ERR_RATE_LIMITED,
+                       "more than %zu changes, or %lld MiB of paths, were waiting", most,
+                       FILES_ANSWER_MAX / MIB);
+            break;
+        }
+        visit(context, &record.change);
+    }
     return WATCH_FAILED;
 }

@@ -20,7 +20,7 @@ bool files_visit(const FileAccess *access, const FileRequest *request, FileVisit
                  void *context, Error **err)
 {
     AUTO_FILE_CALL FileCall *call = file_call_open(access, request, err);
-    bool is_stat = request->verb == FILE_STAT;
+    bool is_stat = request->verb != FILE_LIST;
     size_t text_len = 0;
     FileRecord record;
 
@@ -29,7 +29,9 @@ bool files_visit(const FileAccess *access, const FileRequest *request, FileVisit
             return !is_stat || count == 1 || file_call_refuse_answer(err);
         if (count == (is_stat ? 1 : FILE_ENTRIES_MAX) || !is_plausible(&record.entry))
             return file_call_refuse_answer(err);
-        text_len += strlen(record.entry.path) + strlen(record.entry.target);
+        text_len += strlen(record.entry.path) + strlen(record.entry.target) +
+                    strlen(record.entry.resolved) + strlen(record.entry.owner) +
+                    strlen(record.entry.group) + record.entry.labels.len;
         if (text_len > FILES_ANSWER_MAX)
             return error_set(err, ERR_INVALID, "the paths in \"%s\" are over %lld MiB in all",
                              request->path, FILES_ANSWER_MAX / MIB);
@@ -44,7 +46,7 @@ bool download_begin(Download *download, const FileAccess *access, const FileRequ
     FileRecord ready;
 
     *download = (Download){ .call = file_call_open(access, request, err),
-                            .extent = { 0, FILE_UNKNOWN_SIZE, FILE_UNKNOWN_SIZE },
+                            .extent = { 0, FILE_UNKNOWN_SIZE, .total = FILE_UNKNOWN_SIZE },
                             .most = request->flags & FILE_ANY_SIZE ? request->length : UINT64_MAX };
     if (!download->call || request->verb == FILE_PACK)
         return download->call != NULL;
@@ -84,7 +86,11 @@ void download_free(Download *download)
 static bool await_ready(Upload *upload, Error **err)
 {
     FileRecord ready;
-    return file_call_receive(upload->call, FILE_READY, false, &ready, err);
+
+    if (!file_call_receive(upload->call, FILE_READY, false, &ready, err))
+        return false;
+    upload->path = ready.extent.path;
+    return true;
 }
 
 bool upload_begin(Upload *upload, const FileAccess *access, const FileRequest *request, Error **err)

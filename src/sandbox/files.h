@@ -9,7 +9,8 @@
 /* FILE_MAKE_DIRECTORY, FILE_REMOVE or FILE_RENAME. */
 bool files_change(const FileAccess *access, const FileRequest *request, Error **err);
 
-/* FILE_STAT, which visits once, or FILE_LIST. Each entry has an absolute path. */
+/* FILE_LIST; or FILE_STAT or a change with FILE_DESCRIBE, which visit once. Each entry has an
+ * absolute path. */
 typedef void FileVisitor(void *context, const FileEntry *entry);
 bool files_visit(const FileAccess *access, const FileRequest *request, FileVisitor *visit,
                  void *context, Error **err);
@@ -33,6 +34,8 @@ typedef struct {
     FileCall *call;
     FileTotals sent;
     bool is_archive;
+    const char
+        *path; /* of a file that was just announced: absolute, and valid until the next call */
 } Upload;
 
 /* FILE_WRITE, whose files follow, or FILE_UNPACK, whose bytes do. */
@@ -55,8 +58,12 @@ bool files_track(const FileAccess *access, const FileRequest *request, FileTrack
 Bytes files_default_excludes(void);
 
 /* Returns once changes are being noticed. */
-FileCall *watch_open(const FileAccess *access, const char *path, bool is_recursive, Error **err);
+FileCall *watch_open(const FileAccess *access, const char *path, uint64_t flags, Error **err);
 typedef enum { WATCH_QUIET, WATCH_CHANGED, WATCH_ENDED, WATCH_FAILED } WatchResult;
 /* Does not wait; see file_call_rearm. A change has exactly one kind. A watch ends when its path
  * has gone. */
 WatchResult watch_poll(FileCall *watch, FileChange *out, Error **err);
+/* Waits for all changes up to now. It is WATCH_QUIET if the watch goes on, and fails past `most`.
+ */
+WatchResult watch_catch_up(FileCall *watch, size_t most, ChangeVisitor *visit, void *context,
+                           Error **err);

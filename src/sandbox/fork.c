@@ -37,6 +37,7 @@ static SandboxRecord child_record(const Fork *fork, Id id)
         .egress_profiles = origin->egress_profiles,
         .is_public_by_default = origin->is_public_by_default,
         .policy = operation->policy ? operation->policy : origin->policy,
+        .traffic = origin->traffic,
         .asked_runtime = origin->asked_runtime,
         .asked_vcpus = origin->asked_vcpus,
         .asked_memory_mib = origin->asked_memory_mib,

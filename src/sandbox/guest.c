@@ -89,6 +89,8 @@ SandboxRecord sandbox_draft_for(const Sandbox *sandbox, const OperationRecord *o
     draft.updated_at = clock_wall();
     if (operation)
         draft.applied_operation = operation->id;
+    if (operation && operation->lease)
+        draft.ends_at = time_add(draft.updated_at, operation->lease);
     return draft;
 }
 

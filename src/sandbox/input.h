@@ -30,3 +30,8 @@ bool input_add(Input *input, InputPiece piece, Bytes data);
 int input_pump(Input *input, Error **err);
 /* The next piece that the guest has taken. */
 bool input_next_taken(Input *input, InputPiece *out);
+
+/* For a caller that keeps no Input: returns once the guest has taken the data and, with `is_end`,
+ * closed the stdin. Callers for one process take turns. `is_abandoned` is asked while it waits. */
+bool input_deliver(Service *service, const CommandRecord *command, Bytes data, bool is_end,
+                   bool (*is_abandoned)(void *context), void *context, Error **err);

@@ -4,8 +4,12 @@
 #include "base/log.h"
 #include "sandbox/build/inside.h"
 #include "sandbox/capacity.h"
+#include "sandbox/egress/credentials.h"
 #include "sandbox/isolation.h"
+#include "sandbox/leases.h"
 #include "sandbox/pool.h"
+#include "sandbox/usage.h"
+#include "sandbox/watchers.h"
 #include "store/idempotency.h"
 
 #define TICK (250 * MILLISECOND)
@@ -19,6 +23,8 @@ static int64_t next_stage(const Sandbox *sandbox, const Policy *policy, int64_t 
 {
     LastActivity last = sandbox->last;
 
+    if (policy->lease.timeout)
+        return lease_next(&sandbox->record, &policy->lease, now, action);
     if (sandbox->stream_count && sandbox->record.state == SANDBOX_RUNNING)
         last.accessed_at = now;
     return policy_next(policy, sandbox->record.state, last, now, action);
@@ -131,6 +137,8 @@ static void look_at(Sandbox *sandbox, Survey *survey)
     }
     watch_hold(sandbox, machine);
     save_activity(sandbox);
+    if (sandbox->record.traffic && sandbox->record.state == SANDBOX_RUNNING)
+        usage_sample(sandbox);
     if (machine && isolation_saves_memory(&sandbox->record) &&
         sandbox->last.accessed_at < survey->idle_since && now >= sandbox->evict_after) {
         survey->idlest = sandbox->id;
@@ -198,10 +206,12 @@ static void *watch(void *argument)
             log_warning("make room for disks: %s", failure->text);
         volume_failed = failure != NULL;
 
+        watchers_sweep(service);
         shapes_collect(service->shapes, pool_shape(service->pool));
         if (clock_monotonic() >= prune_at) {
             prune(service);
             uploads_expire(service);
+            credentials_collect(service);
             library_tidy(service);
             prune_at = deadline_in(PRUNE_INTERVAL);
         }

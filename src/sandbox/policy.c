@@ -10,18 +10,27 @@ static const Member stage_members[] = {
     { 0 },
 };
 
+static const Member lease_members[] = {
+    MEMBER(Lease, timeout, MEMBER_INT),
+    MEMBER_NAMED(Lease, action, action_names),
+    MEMBER(Lease, retention, MEMBER_INT),
+    { 0 },
+};
+
 json_t *policy_to_json(const Policy *policy)
 {
     json_t *stages = json_array();
     for (size_t i = 0; i < policy->stage_count; i++)
         json_array_append_new(stages, members_to_json(stage_members, &policy->stages[i]));
-    return json_pack("{sb sb sb so}", "rests_by_default", policy->rests_by_default,
+    return json_pack("{sb sb sb so so*}", "rests_by_default", policy->rests_by_default,
                      "wakes_on_access", policy->wakes_on_access, "wakes_on_command",
-                     policy->wakes_on_command, "stages", stages);
+                     policy->wakes_on_command, "stages", stages, "lease",
+                     policy->lease.timeout ? members_to_json(lease_members, &policy->lease) : NULL);
 }
 
 void policy_of_timeout(int64_t timeout, Action action, Policy *out)
 {
+    out->lease = (Lease){ 0 };
     out->wakes_on_access = action == ACTION_SUSPEND;
     out->wakes_on_command = false;
     out->rests_by_default = false;
@@ -40,6 +49,8 @@ void policy_from_json(const json_t *stored, Policy *out)
     out->rests_by_default = !stored || json_get_bool(stored, "rests_by_default");
     if (!stored)
         return;
+    if (json_object_get(stored, "lease"))
+        members_from_json(lease_members, json_object_get(stored, "lease"), &out->lease, NULL);
     out->stage_count = 0;
     for (size_t i = 0; i < MIN_OF(json_array_size(stages), POLICY_STAGES_MAX); i++) {
         Stage stage = { 0 };
@@ -51,6 +62,8 @@ void policy_from_json(const json_t *stored, Policy *out)
 void policy_rest_by_pausing(Policy *policy)
 {
     policy->rest = ACTION_PAUSE;
+    if (policy->lease.action == ACTION_SUSPEND)
+        policy->lease.action = ACTION_PAUSE;
     for (size_t i = 0; i < policy->stage_count; i++) {
         if (policy->stages[i].action == ACTION_SUSPEND)
             policy->stages[i].action = ACTION_PAUSE;

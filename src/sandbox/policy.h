@@ -20,7 +20,15 @@ typedef struct {
     int64_t extension; /* how far past the last access the guest's own work counts; 0: no end */
 } Stage;
 
+/* In place of stages: an end that no activity puts off. See leases.h. */
 typedef struct {
+    int64_t timeout;   /* as it was first asked for; 0 for no lease */
+    Action action;     /* suspend, stop or delete */
+    int64_t retention; /* it is deleted after not running for this long; 0 for never */
+} Lease;
+
+typedef struct {
+    Lease lease;
     bool wakes_on_access;
     bool wakes_on_command;
     bool rests_by_default; /* nobody asked for its suspend by name */

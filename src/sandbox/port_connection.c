@@ -1,15 +1,6 @@
 #include "sandbox/channel_relay.h"
 #include "sandbox/ports.h"
 
-static const char *detail_of(const Error *error, const char *key)
-{
-    for (size_t i = 0; error && i < error->detail_count; i++) {
-        if (text_equal(error->details[i].key, key))
-            return error->details[i].value;
-    }
-    return NULL;
-}
-
 static bool is_within_limit(const Channel *channel, Error **err)
 {
     LOCK_SCOPE(&channel->sandbox->lock);
@@ -54,7 +45,7 @@ Channel *port_connect_guest(Service *service, const PortRequest *request, Error 
 bool port_is_allowed(Channel *channel, Error **err)
 {
     LOCK_SCOPE(&channel->sandbox->lock);
-    const char *reason = detail_of(channel->failure, "reason");
+    const char *reason = error_get_detail(channel->failure, "reason");
 
     if (text_equal(reason, "port_closed") || text_equal(reason, "session_ended"))
         return error_copy(err, channel->failure);
@@ -63,7 +54,7 @@ bool port_is_allowed(Channel *channel, Error **err)
 
 bool port_explain(int64_t port, Error **err)
 {
-    const char *name = detail_of(*err, "errno");
+    const char *name = error_get_detail(*err, "errno");
     if (!name)
         return false;
 

@@ -29,6 +29,14 @@ bool ports_list(Service *service, Id sandbox_id, RecordVisitor *visit, void *con
     return records_visit(exposure_members, sizeof(PortRecord), rows, visit, context, err);
 }
 
+bool ports_recall(Service *service, Id sandbox_id, int64_t port, PortRecord *out)
+{
+    if (load(service->db, sandbox_id, port, out, NULL))
+        return out->created_at != 0;
+    *out = (PortRecord){ .port = port };
+    return true;
+}
+
 bool ports_find_open(Service *service, Id sandbox_id, int64_t port, PortRecord *out, Id *org_id,
                      Error **err)
 {

@@ -27,6 +27,8 @@ bool ports_set(Service *service, Id org_id, Id sandbox_id, const PortRecord *wan
                const Idempotency *idempotency, PortRecord *out, Error **err);
 /* Gives `visit` each PortRecord, by port. */
 bool ports_list(Service *service, Id sandbox_id, RecordVisitor *visit, void *context, Error **err);
+/* Whether it has been opened or closed. If so, only that decides who may reach it. */
+bool ports_recall(Service *service, Id sandbox_id, int64_t port, PortRecord *out);
 /* For a caller who is not known yet. A closed port and a missing sandbox are the same
  * ERR_NOT_FOUND. */
 bool ports_find_open(Service *service, Id sandbox_id, int64_t port, PortRecord *out, Id *org_id,

@@ -37,6 +37,7 @@ typedef struct {
     json_t *egress_profiles;   /* by name, as they were when it got them */
     bool is_public_by_default; /* so was the server, when it last took the default */
     json_t *policy;            /* see policy.h; NULL for the default */
+    json_t *traffic; /* {"is_public", "host_mask"?} if every port has a host name, else NULL */
     /* As requested; 0 where the request left it out. */
     int64_t asked_vcpus;
     int64_t asked_memory_mib;
@@ -67,6 +68,8 @@ typedef struct {
     int64_t accessed_at;
     int64_t commanded_at;
     int64_t checkpointed_at;
+    int64_t ends_at; /* with a lease: when it runs out, or when the sandbox last stopped running */
+    bool is_leased;  /* that run is not over: at most an eviction or a failure has cut it short */
     int64_t deleted_at;
 } SandboxRecord;
 
@@ -121,6 +124,9 @@ typedef struct {
     int64_t vcpus;          /* update */
     int64_t memory_mib;     /* update */
     Id snapshot_id;         /* checkpoint: the id that it will have */
+    int64_t lease;          /* wake, start: how long it may then run */
+    bool drops_memory;      /* stop: also that of a suspended one */
+    bool drops_profiles;    /* update */
 
     OperationState state;
     bool was_interrupted; /* an earlier server began it; not stored */
@@ -165,6 +171,8 @@ typedef struct {
     bool wants_stdin;
     json_t *pty;      /* {"cols","rows"} */
     bool is_terminal; /* it was asked for as a terminal session */
+    char *tag;
+    bool keeps_path; /* it is SHELL -l -c TEXT, and no profile may take the given PATH away */
 
     CommandState state;
     int64_t generation;   /* the sandbox's, when it was created */

@@ -48,3 +48,4 @@ void relay_terminal(const Sandbox *sandbox, const Command *command);
 /* As the link carries them; no lock needed. */
 void relay_add_words(Buffer *out, const json_t *words);
 void relay_add_variables(Buffer *out, json_t *variables);
+json_t *relay_environment(Service *service, const Template *template, const SandboxRecord *record);

@@ -2,6 +2,8 @@
 #include "sandbox/egress/inside.h"
 #include "sandbox/relay.h"
 
+#define USUAL_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
 void relay_add_variables(Buffer *out, json_t *variables)
 {
     const char *key;
@@ -26,9 +28,37 @@ static char *working_directory(const Template *template, const char *asked)
 {
     const char *workdir = template ? template->workdir : NULL;
 
+    if (asked && text_after(asked, "~/"))
+        return xasprintf(".%s", asked + 1);
     if (!workdir || !asked || *asked == '/')
         return xstrdup(asked ?: workdir ?: "");
     return xasprintf("%s/%s", text_equal(workdir, "/") ? "" : workdir, asked);
+}
+
+json_t *relay_environment(Service *service, const Template *template, const SandboxRecord *record)
+{
+    json_t *variables = json_object();
+
+    json_object_update(variables, template ? template->env : NULL);
+    json_object_update_new(variables, egress_environment(service, record));
+    json_object_update(variables, record->env);
+    return variables;
+}
+
+/* Debian's profile replaces the PATH. It ends up after the given one. */
+static json_t *keeping_path(const json_t *argv, json_t *variables)
+{
+    json_t *path = json_object_get(variables, "PATH");
+    json_t *words = json_copy((json_t *)argv);
+    size_t last = json_array_size(words) - 1;
+
+    if (!path || text_equal(json_string_value(path), USUAL_PATH))
+        return words;
+    json_object_set(variables, "BERTH_PATH", path);
+    json_array_set_new(words, last,
+                       json_sprintf("PATH=$BERTH_PATH:$PATH; unset BERTH_PATH; %s",
+                                    json_string_value(json_array_get(argv, last))));
+    return words;
 }
 
 void relay_start(Sandbox *sandbox, Command *command)
@@ -40,13 +70,13 @@ void relay_start(Sandbox *sandbox, Command *command)
     AUTO_FREE char *cwd = working_directory(template, record->cwd);
     AUTO_BUFFER Buffer argv = { 0 };
     AUTO_BUFFER Buffer env = { 0 };
-    AUTO_JSON json_t *for_egress = egress_environment(sandbox->service, &sandbox->record);
+    AUTO_JSON json_t *variables = relay_environment(sandbox->service, template, &sandbox->record);
 
-    relay_add_words(&argv, record->argv);
-    relay_add_variables(&env, template ? template->env : NULL);
-    relay_add_variables(&env, for_egress);
-    relay_add_variables(&env, sandbox->record.env);
-    relay_add_variables(&env, record->env);
+    json_object_update(variables, record->env);
+    AUTO_JSON json_t *words =
+        record->keeps_path ? keeping_path(record->argv, variables) : json_incref(record->argv);
+    relay_add_words(&argv, words);
+    relay_add_variables(&env, variables);
 
     guest_link_send(sandbox->link, &(LinkMessage){
                                        .type = LINK_START,

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "sandbox/core.h"
+#include "sandbox/leases.h"
 
 Sandbox *sandbox_new(Service *service, SandboxRecord *record)
 {
@@ -34,6 +35,7 @@ void sandbox_drop(Sandbox **sandbox)
         return;
     sandbox_record_free(&dropped->record);
     json_decref(dropped->wake_error);
+    buffer_free(&dropped->samples);
     free(dropped);
 }
 
@@ -128,6 +130,7 @@ SandboxRecord sandbox_draft(const Sandbox *sandbox)
 bool sandbox_commit(Sandbox *sandbox, SandboxRecord *draft, DbTransaction **transaction,
                     Error **err)
 {
+    lease_follow(&sandbox->record, draft);
     if (!sandbox_record_save(sandbox->service->db, draft, err) || !db_commit(transaction, err))
         return false;
 

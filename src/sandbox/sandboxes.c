@@ -1,7 +1,9 @@
 #include "sandbox/sandboxes.h"
 
-#include "sandbox/core.h"
 #include "sandbox/isolation.h"
+#include "sandbox/leases.h"
+#include "sandbox/relay.h"
+#include "sandbox/templates/inside.h"
 
 void sandbox_view_free(SandboxView *view)
 {
@@ -14,6 +16,8 @@ static int64_t next_deadline(const SandboxRecord *record, LastActivity last)
     Action action;
 
     isolation_policy(record, &policy);
+    if (policy.lease.timeout)
+        return lease_next(record, &policy.lease, 0, &action);
     /* One that is still being created will run, and its clock is already going. */
     SandboxState state = record->state == SANDBOX_CREATING ? SANDBOX_RUNNING : record->state;
     return policy_next(&policy, state, last, 0, &action);
@@ -34,6 +38,32 @@ bool sandboxes_get(Service *service, Id org_id, Id id, SandboxView *out, Error *
     if (sandbox)
         *out = view_of(sandbox);
     return sandbox != NULL;
+}
+
+bool sandboxes_find_owner(Service *service, Id id, Id *org_id)
+{
+    AUTO_SANDBOX Sandbox *sandbox = registry_get(service, id);
+    if (sandbox)
+        *org_id = sandbox->org_id;
+    return sandbox != NULL;
+}
+
+Id sandboxes_search(Service *service, bool (*fits)(Id id, void *context), void *context)
+{
+    FOR_EACH_SANDBOX (service, sandbox) {
+        if (fits(sandbox->id, context))
+            return sandbox->id;
+    }
+    return (Id){ 0 };
+}
+
+json_t *sandboxes_environment(Service *service, const SandboxRecord *record)
+{
+    const Template *template = library_hold(service, record->template_digest, NULL);
+    json_t *variables = relay_environment(service, template, record);
+
+    library_release(service, template);
+    return variables;
 }
 
 bool sandboxes_recall(Service *service, Id org_id, Id id, SandboxView *out, Error **err)
@@ -71,7 +101,8 @@ static json_t *change_timeout(Sandbox *sandbox, int64_t timeout, const Idempoten
     Policy policy;
 
     isolation_policy(&draft, &policy);
-    if (!policy_simple_stage(&policy)) {
+    bool is_leased = policy.lease.timeout && lease_is_running(&draft);
+    if (!is_leased && !policy_simple_stage(&policy)) {
         error_fill(err, ERR_PRECONDITION,
                    "the sandbox's policy is not one suspend or delete after no access");
         return NULL;
@@ -80,10 +111,14 @@ static json_t *change_timeout(Sandbox *sandbox, int64_t timeout, const Idempoten
         sandbox_not_running(sandbox, err);
         return NULL;
     }
-    policy.stages[0].after = timeout;
-    json_decref(draft.policy);
-    draft.policy = policy_to_json(&policy);
     draft.updated_at = draft.accessed_at = clock_wall();
+    if (is_leased) {
+        draft.ends_at = time_add(draft.updated_at, timeout);
+    } else {
+        policy.stages[0].after = timeout;
+        json_decref(draft.policy);
+        draft.policy = policy_to_json(&policy);
+    }
 
     int64_t expires_at = next_deadline(&draft, (LastActivity){ .accessed_at = draft.accessed_at });
     AUTO_JSON json_t *result =

@@ -46,6 +46,11 @@ void sandbox_view_free(SandboxView *view);
 #define AUTO_SANDBOX_VIEW __attribute__((cleanup(sandbox_view_free)))
 
 bool sandboxes_get(Service *service, Id org_id, Id id, SandboxView *out, Error **err);
+/* These two are for a caller whose token names no organization. The second may give no id. */
+bool sandboxes_find_owner(Service *service, Id id, Id *org_id);
+Id sandboxes_search(Service *service, bool (*fits)(Id id, void *context), void *context);
+/* The variables that each of its commands gets. */
+json_t *sandboxes_environment(Service *service, const SandboxRecord *record);
 /* Also a deleted one, for as long as its record is kept. */
 bool sandboxes_recall(Service *service, Id org_id, Id id, SandboxView *out, Error **err);
 /* Gives `visit` each SandboxView, newest first, from the one older than `before`. */

@@ -35,8 +35,8 @@ bool snapshots_delete(Service *service, Id id, Error **err)
     return dropped && (is_pinned || snapshot_remove(service->runtime, id, err));
 }
 
-static bool find(Service *service, Id org_id, Id sandbox_id, const char *name, SnapshotRecord *out,
-                 Error **err)
+bool snapshots_find(Service *service, Id org_id, Id sandbox_id, const char *name,
+                    SnapshotRecord *out, Error **err)
 {
     Id id = id_of(text_after(name, SNAPSHOT_ID_PREFIX));
     if (id_is_set(id))
@@ -64,7 +64,7 @@ bool snapshots_pin(Service *service, Id org_id, Id sandbox_id, const char *name,
 {
     LOCK_SCOPE(&service->pin_lock);
 
-    if (!find(service, org_id, sandbox_id, name, &out->record, err))
+    if (!snapshots_find(service, org_id, sandbox_id, name, &out->record, err))
         return error_wrap(err, "%s", name);
     count_pins(service, out->record.id, 1);
     out->service = service;

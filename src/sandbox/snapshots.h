@@ -13,6 +13,9 @@ enum { SNAPSHOTS_PER_SANDBOX_MAX = 1000, PERIODIC_SNAPSHOTS_KEPT = 3 };
 
 bool snapshots_get(Service *service, Id org_id, Id sandbox_id, Id id, SnapshotRecord *out,
                    Error **err);
+/* By its prefixed id or, the newest, by its label. */
+bool snapshots_find(Service *service, Id org_id, Id sandbox_id, const char *name,
+                    SnapshotRecord *out, Error **err);
 /* Newest first, from the one older than `before` (no id: from the newest). */
 bool snapshots_list(Service *service, Id org_id, Id sandbox_id, Id before, size_t limit,
                     RecordVisitor *visit, void *context, Error **err);
@@ -27,7 +30,7 @@ typedef struct {
     Snapshot snapshot;
 } PinnedSnapshot;
 
-/* Finds a snapshot by its prefixed id or, the newest, by its label, and keeps its files. */
+/* As snapshots_find, and keeps its files. */
 bool snapshots_pin(Service *service, Id org_id, Id sandbox_id, const char *name,
                    PinnedSnapshot *out, Error **err);
 void snapshots_unpin(PinnedSnapshot *pinned);

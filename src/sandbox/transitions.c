@@ -22,10 +22,10 @@ static bool was_rolled_back(const SandboxRecord *sandbox, const OperationRecord 
     return sandbox->rolled_back;
 }
 
-static bool is_idle_stage(const SandboxRecord *sandbox, const OperationRecord *operation)
+static bool may_drop_memory(const SandboxRecord *sandbox, const OperationRecord *operation)
 {
     (void)sandbox;
-    return operation->origin == ORIGIN_POLICY;
+    return operation->origin == ORIGIN_POLICY || operation->drops_memory;
 }
 
 static bool was_interrupted(const SandboxRecord *sandbox, const OperationRecord *operation)
@@ -54,7 +54,7 @@ static const struct {
     { ACTION_WAKE, IN(SUSPENDED), SANDBOX_RESTORING, step_restore, NULL },
     { ACTION_WAKE, IN(RUNNING), UNCHANGED, NULL, NULL },
     { ACTION_STOP, RESIDENT, SANDBOX_STOPPING, step_stop, NULL },
-    { ACTION_STOP, IN(SUSPENDED), SANDBOX_STOPPING, step_stop, is_idle_stage },
+    { ACTION_STOP, IN(SUSPENDED), SANDBOX_STOPPING, step_stop, may_drop_memory },
     { ACTION_STOP, IN(STOPPED), UNCHANGED, NULL, NULL },
     { ACTION_KILL, RESIDENT, SANDBOX_STOPPING, step_kill, NULL },
     { ACTION_KILL, IN(STOPPED), UNCHANGED, NULL, NULL },

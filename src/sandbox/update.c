@@ -59,6 +59,8 @@ static bool commit(Sandbox *sandbox, const OperationRecord *operation, Error **e
     if (operation->network_policy)
         draft.is_public_by_default = sandbox->service->egress->config->is_public_by_default;
     replace_setting(&draft.policy, operation->policy);
+    if (operation->drops_profiles)
+        json_decref(TAKE(draft.egress_profiles));
     inherit_defaults(sandbox->service, &draft, operation);
     /* A stricter policy starts counting now, and does not strike at once. */
     if (operation->policy)

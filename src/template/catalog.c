@@ -5,6 +5,7 @@
 #include "base/embed.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "base/members.h"
 #include "base/thread.h"
 #include "template/image.h"
 #include "template/initramfs.h"
@@ -21,8 +22,9 @@ typedef struct Release {
 
 struct TemplateCatalog {
     GuestKernel kernel;
-    Release *releases; /* the built-in ones, which never change */
-    json_t *added;     /* the address of each other Template, by its digest */
+    Cache *cache;
+    Release *_Atomic releases; /* the built-in ones, which are only ever added to */
+    json_t *added;             /* the address of each other Template, by its digest */
 };
 
 static pthread_mutex_t added_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -75,7 +77,7 @@ static bool add_builtin(TemplateCatalog *catalog, const Cache *cache, int pins, 
     AUTO_FREE char *file = image_manifest_name(name);
     Digest digest;
 
-    if (!file_exists(cache->templates, file))
+    if (!text_equal(name, image_recipe(name)) || !file_exists(cache->templates, file))
         return true;
     AUTO_JSON json_t *manifest = manifest_read(cache->templates, file, &digest, err);
     AUTO_FREE char *image_name = manifest ? image_file_name(&digest) : NULL;
@@ -117,18 +119,33 @@ static bool add_pins(TemplateCatalog *catalog, const Cache *cache, int pins, Err
     return files != NULL;
 }
 
+/* One that was built while a server ran has no pin, and an upgrade may have changed its recipe. */
+static void add_earlier_builds(TemplateCatalog *catalog)
+{
+    const Cache *cache = catalog->cache;
+    AUTO_NAMES char **files = dir_list(cache->templates, ".", NULL);
+
+    for (char **file = files; file && *file; file++) {
+        if (!text_after(*file, "seed-"))
+            add_pinned(catalog, cache, cache->templates, *file, NULL);
+    }
+}
+
 TemplateCatalog *template_catalog_open(const char *cache_dir, int pins, Error **err)
 {
-    AUTO_CACHE Cache *cache = cache_open(cache_dir, err);
+    Cache *cache = cache_open(cache_dir, err);
     TemplateCatalog *catalog = xcalloc(1, sizeof *catalog);
     catalog->kernel = (GuestKernel){ .kernel = -1, .initramfs = -1 };
+    catalog->cache = cache;
     catalog->added = json_object();
 
     bool done = cache && open_kernel(cache, &catalog->kernel, err);
     for (const char *const *name = builtin_templates; done && *name; name++)
         done = add_builtin(catalog, cache, pins, *name, err);
-    if (done && (pins < 0 || add_pins(catalog, cache, pins, err)))
+    if (done && (pins < 0 || add_pins(catalog, cache, pins, err))) {
+        add_earlier_builds(catalog);
         return catalog;
+    }
     template_catalog_free(catalog);
     return NULL;
 }
@@ -147,6 +164,7 @@ void template_catalog_free(TemplateCatalog *catalog)
     for (void *first; (first = json_object_iter(catalog->added));)
         template_catalog_drop(catalog, json_object_iter_key(first));
     json_decref(catalog->added);
+    cache_close(&catalog->cache);
     fd_close(&catalog->kernel.kernel);
     fd_close(&catalog->kernel.initramfs);
     free(catalog);
@@ -217,23 +235,46 @@ static bool release_matches(const Release *release, const TemplateReference *ref
     return release->latest && text_equal(reference->tag, "latest");
 }
 
-const Template *template_resolve(const TemplateCatalog *catalog, const TemplateReference *reference,
+static const Template *find_release(const TemplateCatalog *catalog, const char *recipe,
+                                    const TemplateReference *reference)
+{
+    for (const Release *release = catalog->releases; release; release = release->next) {
+        if (text_equal(json_get_text(release->template.manifest, "name"), recipe) &&
+            release_matches(release, reference))
+            return &release->template;
+    }
+    return NULL;
+}
+
+/* It may have been built since the catalog was opened. */
+static bool check_built(TemplateCatalog *catalog, const char *recipe, Error **err)
+{
+    const TemplateReference latest = { .tag = "latest" };
+    LOCK_SCOPE(&added_lock);
+
+    if (!find_release(catalog, recipe, &latest) &&
+        !add_builtin(catalog, catalog->cache, -1, recipe, err))
+        return false;
+    return find_release(catalog, recipe, &latest) ||
+           error_set(err, ERR_NOT_FOUND,
+                     "the template %s is not built yet; on the server's host, run: berth init %s",
+                     recipe, recipe);
+}
+
+const Template *template_resolve(TemplateCatalog *catalog, const TemplateReference *reference,
                                  Error **err)
 {
-    bool known = false;
+    const char *recipe = image_recipe(reference->name);
+    const Template *template = find_release(catalog, recipe, reference);
 
-    for (const Release *release = catalog->releases; release; release = release->next) {
-        if (!text_equal(json_get_text(release->template.manifest, "name"), reference->name))
-            continue;
-        if (release_matches(release, reference))
-            return &release->template;
-        known = true;
-    }
-    if (known)
-        template_refuse_release(reference, err);
-    else
+    if (template)
+        return template;
+    if (name_index(builtin_templates, reference->name) < 0)
         error_fill(err, ERR_NOT_FOUND, "there is no template named %s", reference->name);
-    return NULL;
+    else if (check_built(catalog, recipe, err) &&
+             !(template = find_release(catalog, recipe, reference)))
+        template_refuse_release(reference, err);
+    return template;
 }
 
 const Template *template_by_digest(const TemplateCatalog *catalog, const char *digest, Error **err)

@@ -7,7 +7,12 @@
 #include "template/build.h"
 #include "template/recipe.h"
 
-const char *const builtin_templates[] = { "seed", NULL };
+const char *const builtin_templates[] = { "base", "code-interpreter-v1", "seed", NULL };
+
+const char *image_recipe(const char *name)
+{
+    return text_equal(name, "base") ? "seed" : name;
+}
 
 static bool is_object_of_strings(json_t *object)
 {
@@ -38,7 +43,14 @@ json_t *manifest_read(int dir, const char *file, Digest *digest, Error **err)
 
 char *image_manifest_name(const char *name)
 {
-    return xasprintf("%s-%s.json", name, recipe_key(guest_files, name).hex);
+    Digest key = recipe_key(guest_files, "seed");
+
+    /* The other recipes extend that one. */
+    if (!text_equal(name, "seed")) {
+        AUTO_FREE char *both = xasprintf("%s %s", key.hex, recipe_key(guest_files, name).hex);
+        key = digest_of(bytes_of_text(both));
+    }
+    return xasprintf("%s-%s.json", name, key.hex);
 }
 
 char *image_file_name(const Digest *digest)

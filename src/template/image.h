@@ -7,6 +7,8 @@
 
 /* NULL-terminated. Each is a recipe with a manifest.json. */
 extern const char *const builtin_templates[];
+/* One name stands for another's image. The functions below take the recipe's. */
+const char *image_recipe(const char *name);
 
 /* A checked manifest: it has a name, a digest, a user and an env of strings. NULL on failure. */
 json_t *manifest_read(int dir, const char *file, Digest *digest, Error **err);

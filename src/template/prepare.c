@@ -61,6 +61,7 @@ bool template_prepare(const TemplateSource *source, const char *name, Error **er
 {
     if (!check_name(name, err) || !check_mirror(source->mirror, err))
         return false;
+    name = image_recipe(name);
     AUTO_CACHE Cache *cache = cache_open(source->cache_dir, err);
     if (!cache)
         return false;

@@ -61,7 +61,7 @@ void template_catalog_drop(TemplateCatalog *catalog, const char *digest);
 bool template_refuse_release(const TemplateReference *reference, Error **err);
 /* Among the built-in ones. An unknown name is ERR_NOT_FOUND. A known name with an unknown tag or
  * digest is ERR_PRECONDITION, with the detail reason=template_release_not_found. */
-const Template *template_resolve(const TemplateCatalog *catalog, const TemplateReference *reference,
+const Template *template_resolve(TemplateCatalog *catalog, const TemplateReference *reference,
                                  Error **err);
 /* Also finds a pinned image that no tag names any more. */
 const Template *template_by_digest(const TemplateCatalog *catalog, const char *digest, Error **err);

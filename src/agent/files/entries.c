@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "agent/files/describe.h"
 #include "agent/files/paths.h"
 #include "agent/files/verbs.h"
 #include "base/clock.h"
@@ -16,31 +17,39 @@ static bool send_entry(Job *job, int dir, const char *name, const char *path,
     AUTO_FREE char *target = S_ISLNK(status->st_mode) ? path_read_link(dir, name) : NULL;
     struct timespec time = status->st_mtim;
     bool time_fits = llabs(time.tv_sec) < INT64_MAX / SECOND;
+    AUTO_BUFFER Buffer room = { 0 };
+    FileEntry entry = { .mode = status->st_mode,
+                        .size = (uint64_t)status->st_size,
+                        .modified = time_fits ? (uint64_t)(time.tv_sec * SECOND + time.tv_nsec) : 0,
+                        .uid = status->st_uid,
+                        .gid = status->st_gid,
+                        .links = status->st_nlink,
+                        .path = path,
+                        .target = target };
 
-    return job_send(
-        job,
-        &(FileRecord){
-            .type = FILE_ENTRY,
-            .entry = { .mode = status->st_mode,
-                       .size = (uint64_t)status->st_size,
-                       .modified = time_fits ? (uint64_t)(time.tv_sec * SECOND + time.tv_nsec) : 0,
-                       .uid = status->st_uid,
-                       .gid = status->st_gid,
-                       .links = status->st_nlink,
-                       .path = path,
-                       .target = target },
-        });
+    if (job->request.flags & FILE_DESCRIBE)
+        describe_entry(&entry, &room);
+    return job_send(job, &(FileRecord){ .type = FILE_ENTRY, .entry = entry });
 }
 
-bool verb_stat(Job *job)
+static bool send_status(Job *job, const char *asked)
 {
-    const char *asked = job->request.path;
     AUTO_FREE char *path = path_absolute(job->home, asked);
     struct stat status;
 
     if (lstat(asked, &status) < 0)
         return job_errno(job, "stat", asked);
     return send_entry(job, AT_FDCWD, asked, path, &status);
+}
+
+bool verb_stat(Job *job)
+{
+    return send_status(job, job->request.path);
+}
+
+static bool describe_result(Job *job, const char *path)
+{
+    return !(job->request.flags & FILE_DESCRIBE) || send_status(job, path);
 }
 
 static bool list_entries(Job *job, const Listing *listing, Buffer *path, uint64_t depth);
@@ -105,8 +114,15 @@ bool verb_list(Job *job)
 
 bool verb_make_directory(Job *job)
 {
-    return path_make_directory(job->request.path, job->request.flags & FILE_PARENTS) ||
-           job_errno(job, "make the directory", job->request.path);
+    const char *path = job->request.path;
+    struct stat status;
+
+    if (job->request.flags & FILE_NEW && stat(path, &status) == 0)
+        return S_ISDIR(status.st_mode) ? job_fail(job, EEXIST, "\"%s\" exists already", path)
+                                       : job_fail(job, EINVAL, "\"%s\" is not a directory", path);
+    if (!path_make_directory(path, job->request.flags & FILE_PARENTS))
+        return job_errno(job, "make the directory", path);
+    return describe_result(job, path);
 }
 
 static bool is_removed(int result)
@@ -162,8 +178,11 @@ bool verb_rename(Job *job)
 
     if (lstat(request->path, &status) < 0)
         return job_errno(job, "rename", request->path);
+    AUTO_FREE char *parent = path_parent(request->new_path);
+    if (request->flags & FILE_PARENTS && !path_make_directory(parent, true))
+        return job_errno(job, "make the directory", parent);
     if (rename(request->path, request->new_path) == 0)
-        return true;
+        return describe_result(job, request->new_path);
     return job_fail(job, errno == EISDIR || errno == ENOTDIR ? EEXIST : errno,
                     "rename \"%s\" to \"%s\": %m", request->path, request->new_path);
 }

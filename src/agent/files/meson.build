@@ -1,6 +1,7 @@
 files_logic_sources = files('change_log.c')
 
 files_sources = files(
+  'describe.c',
   'draft.c',
   'entries.c',
   'exact.c',

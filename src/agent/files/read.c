@@ -22,7 +22,7 @@ static FileExtent choose_extent(const FileRequest *request, uint64_t total)
 
     if (request->flags & FILE_FROM_END)
         offset = total - offset;
-    return (FileExtent){ offset, MIN_OF(request->length, total - offset), total };
+    return (FileExtent){ offset, MIN_OF(request->length, total - offset), .total = total };
 }
 
 static bool send_sized(Job *job, int fd, uint64_t total)
@@ -40,7 +40,8 @@ static bool send_unsized(Job *job, int fd)
 {
     const FileRequest *request = &job->request;
     bool is_part = request->flags & FILE_ANY_SIZE;
-    FileExtent extent = { is_part ? request->offset : 0, FILE_UNKNOWN_SIZE, FILE_UNKNOWN_SIZE };
+    FileExtent extent = { is_part ? request->offset : 0, FILE_UNKNOWN_SIZE,
+                          .total = FILE_UNKNOWN_SIZE };
     uint64_t most = MIN_OF(is_part ? request->length : UINT64_MAX, (uint64_t)UNSIZED_MAX + 1);
 
     return job_send(job, &(FileRecord){ .type = FILE_READY, .extent = extent }) &&

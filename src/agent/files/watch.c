@@ -50,9 +50,12 @@ bool verb_watch(Job *job)
         struct pollfd fds[] = { { watcher_descriptor(watcher), POLLIN, 0 },
                                 { job->socket, POLLIN, 0 } };
         poll(fds, COUNT_OF(fds), -1);
-        if (fds[1].revents)
+        FileRecord asked;
+        if (fds[1].revents && !job_receive(job, &asked))
             break;
         watcher_read(watcher);
+        if (fds[1].revents)
+            job_send(job, &(FileRecord){ .type = FILE_CHANGE });
     }
     return !job->cause;
 }

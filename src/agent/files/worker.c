@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <grp.h>
+#include <linux/capability.h>
 #include <linux/sched.h>
 #include <signal.h>
 #include <sys/prctl.h>
@@ -20,14 +21,26 @@ enum { WORKER_SOCKET = 3 };
 
 static int tracker = -1; /* the socket to that worker, while there is one */
 
+static bool regain_rights_on_files(void)
+{
+    const uint32_t rights =
+        CAP_TO_MASK(CAP_CHOWN) | CAP_TO_MASK(CAP_DAC_OVERRIDE) | CAP_TO_MASK(CAP_FOWNER);
+    struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = { { rights, rights, 0 } };
+
+    return syscall(SYS_capset, &header, sets) == 0;
+}
+
 static bool become_user(Job *job, const char *user, const char *workdir, Account *account)
 {
     AUTO_ERROR Error *err = NULL;
+    bool is_unchecked = job->request.flags & FILE_UNCHECKED;
 
     if (!account_look_up(user, account, &err))
         return job_fail(job, EINVAL, "%s", err->text);
     if (setgroups(account->group_count, account->groups) < 0 || setgid(account->gid) < 0 ||
-        setuid(account->uid) < 0)
+        (is_unchecked && prctl(PR_SET_KEEPCAPS, 1) < 0) || setuid(account->uid) < 0 ||
+        (is_unchecked && account->uid && !regain_rights_on_files()))
         return job_errno(job, "become user", account->name);
     const char *home = *workdir ? workdir : account->home;
     job->home = chdir(home) == 0 ? home : "/";

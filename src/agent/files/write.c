@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/xattr.h>
 
+#include "agent/files/describe.h"
 #include "agent/files/draft.h"
 #include "agent/files/paths.h"
 #include "agent/files/verbs.h"
@@ -30,8 +31,10 @@ static bool receive_content(Job *job, const Target *target, int fd, uint64_t *le
 {
     FileRecord record;
 
+    AUTO_FREE char *path = path_absolute(job->home, target->path);
     if (target->flags & FILE_ANNOUNCE &&
-        !(job_send(job, &(FileRecord){ .type = FILE_READY }) && job_flush(job)))
+        !(job_send(job, &(FileRecord){ .type = FILE_READY, .extent.path = path }) &&
+          job_flush(job)))
         return false;
     while (job_receive(job, &record)) {
         if (record.type != FILE_DATA)
@@ -162,7 +165,7 @@ static bool replace(Job *job, const Target *target, uint64_t *len)
     AUTO_DRAFT Draft draft = DRAFT_INIT;
     mode_t mode = target->flags & FILE_HAS_MODE ? target->mode : target->old.st_mode & ALLPERMS;
 
-    if (faccessat(target->dir, target->name, W_OK, 0) < 0)
+    if (faccessat(target->dir, target->name, W_OK, AT_EACCESS) < 0)
         return fail(job, target);
     if (is_kernel_file(target->dir) || is_mount_point(target))
         return overwrite(job, target, len);
@@ -196,12 +199,31 @@ static char *follow_links(const char *asked)
     return path;
 }
 
+/* A file appears whole, so only this tells a watch that it was written. */
+static bool hand_over(Job *job, const Target *target, Bytes labels)
+{
+    const struct timespec only_modified[] = { { .tv_nsec = UTIME_OMIT }, { .tv_nsec = UTIME_NOW } };
+
+    if (!(job->request.flags & FILE_UNCHECKED) || is_kernel_file(target->dir))
+        return true;
+    AUTO_CLOSE int fd =
+        openat(target->dir, target->name, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    /* Whoever waited for it may have taken it away already. */
+    if (fd < 0 && errno == ENOENT)
+        return true;
+    return (fd >= 0 && labels_set(fd, labels) && fchown(fd, getuid(), getgid()) == 0 &&
+            futimens(fd, only_modified) == 0) ||
+           fail(job, target);
+}
+
 static bool write_target(Job *job, const FileRequest *request)
 {
     AUTO_FREE char *asked = xstrdup(request->path); /* the next record replaces the request */
     Target target = { .path = asked, .flags = request->flags, .mode = request->mode & ALLPERMS };
+    AUTO_BUFFER Buffer labels = { 0 };
     uint64_t len = 0;
 
+    buffer_add(&labels, request->includes.data, request->includes.len);
     /* This also lets the kernel refuse a link that it would not follow. */
     target.exists = stat(asked, &target.old) == 0;
     if (!target.exists && errno != ENOENT)
@@ -223,7 +245,8 @@ static bool write_target(Job *job, const FileRequest *request)
 
     if (!(target.flags & FILE_APPEND ? append
           : target.exists            ? replace
-                                     : create)(job, &target, &len))
+                                     : create)(job, &target, &len) ||
+        !hand_over(job, &target, buffer_bytes(&labels)))
         return false;
     job->totals.files++;
     job->totals.bytes += len;

@@ -1,7 +1,6 @@
 #include "api/ports/domain.h"
 
 #include <ctype.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "api/ports/proxy.h"
@@ -71,10 +70,15 @@ bool domain_check_apart(const char *api_host, Error **err)
                      domain, name);
 }
 
-bool domain_covers(const char *host)
+const char *domain_name(void)
 {
-    AUTO_FREE char *name = *domain && host ? name_of(host) : NULL;
-    return name && is_within(name, domain);
+    return domain;
+}
+
+bool domain_covers(const char *host, const char *parent)
+{
+    AUTO_FREE char *name = *parent && host ? name_of(host) : NULL;
+    return name && is_within(name, parent);
 }
 
 /* "" or such as ":8080", and "" too if it is malformed. */
@@ -84,37 +88,43 @@ static const char *port_part(const char *host)
     return colon && colon[1] && !colon[1 + strspn(colon + 1, DIGITS)] ? colon : "";
 }
 
-bool domain_parse(const char *host, int64_t *port, Id *sandbox_id)
+bool domain_parse(const char *host, const char *parent, int64_t *port, Id *sandbox_id)
 {
     AUTO_FREE char *name = name_of(host);
     size_t port_len = strspn(name, DIGITS);
     const char *id = name + port_len + 1;
     uint64_t number = 0;
-    Id spelled;
 
     if (!text_equal(strchrnul(host, ':'), port_part(host)) || name[0] == '0' ||
         name[port_len] != '-' || strspn(id, "abcdef" DIGITS) != ID_DIGITS || id[ID_DIGITS] != '.' ||
-        !text_equal(id + ID_DIGITS + 1, domain))
+        !text_equal(id + ID_DIGITS + 1, parent))
         return false;
     name[port_len] = '\0';
-    snprintf(spelled.text, sizeof spelled.text, "%.8s-%.4s-%.4s-%.4s-%.12s", id, id + 8, id + 12,
-             id + 16, id + 20);
-    if (!parse_decimal(name, UINT16_MAX, &number) || !id_parse(spelled.text, sandbox_id))
+    if (!parse_decimal(name, UINT16_MAX, &number) || !id_parse_bare(id, sandbox_id))
         return false;
     *port = (int64_t)number;
     return true;
 }
 
-char *domain_url(const HttpRequest *request, int64_t port, Id sandbox_id)
+char *api_authority(const HttpRequest *request)
 {
     const char *scheme_end = strstr(http_public_url(), "://");
     const char *host = scheme_end ? scheme_end + strlen("://") : http_header(request, "Host") ?: "";
-    AUTO_FREE char *authority = xstrndup(host, strcspn(host, "/"));
-    const char *id = sandbox_id.text;
 
-    if (!*domain)
-        return NULL;
-    return xasprintf("%s://%d-%.8s%.4s%.4s%.4s%.12s.%s%s",
-                     proxy_is_secure(request) ? "https" : "http", (int)port, id, id + 9, id + 14,
-                     id + 19, id + 24, domain, port_part(authority));
+    return xstrndup(host, strcspn(host, "/"));
+}
+
+char *domain_with_port(const HttpRequest *request, const char *name)
+{
+    AUTO_FREE char *authority = api_authority(request);
+    return xasprintf("%s%s", name, port_part(authority));
+}
+
+char *domain_url(const HttpRequest *request, int64_t port, Id sandbox_id)
+{
+    AUTO_FREE char *parent = domain_with_port(request, domain);
+
+    return *domain ? xasprintf("%s://%d-%s.%s", proxy_is_secure(request) ? "https" : "http",
+                               (int)port, id_bare(sandbox_id).text, parent)
+                   : NULL;
 }

@@ -183,6 +183,7 @@ void filter_request(const Filter *filter, Headers headers, Buffer *out)
         HttpPair header = headers.items[i];
         if (is_of_one_hop(headers, header.key) || is_among(header.key, never_to_guest) ||
             (filter->is_cdp && is_among(header.key, not_to_chrome)) ||
+            (filter->drops_authorization && name_fits(header.key, "authorization")) ||
             is_secret(filter, header.key))
             continue;
         if (name_fits(header.key, "cookie"))

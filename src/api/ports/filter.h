@@ -17,6 +17,7 @@ typedef struct {
     /* Such as /v1/sessions/ID/proxy, on the API's origin; NULL under a host name of its own. */
     const char *prefix;
     bool is_cdp;
+    bool drops_authorization;
 } Filter;
 
 typedef struct {

@@ -160,7 +160,7 @@ static bool swap_for_cookie(ApiCall *call, const ProxyTarget *target, const Sess
 }
 
 /* Strangers can hold these for any time, and a few sandboxes' worth would shut out the API. */
-static bool forward_public(ApiCall *call, const ProxyTarget *target, Error **err)
+bool proxy_forward_public(ApiCall *call, const ProxyTarget *target, Error **err)
 {
     static atomic_int in_flight;
 
@@ -182,7 +182,8 @@ static bool serve(ApiCall *call, Error **err)
     PortRequest *port = &target.port;
     PortRecord record;
 
-    if (!domain_parse(http_header(call->http, "Host"), &port->port, &port->sandbox_id))
+    if (!domain_parse(http_header(call->http, "Host"), domain_name(), &port->port,
+                      &port->sandbox_id))
         return error_set(err, ERR_NOT_FOUND, "no open port has this host name");
     if (*target.path != '/')
         return error_set(err, ERR_INVALID, "the request's path must begin with a slash");
@@ -190,7 +191,7 @@ static bool serve(ApiCall *call, Error **err)
         return false;
     port->needs_public = record.is_public;
     if (record.is_public)
-        return forward_public(call, &target, err);
+        return proxy_forward_public(call, &target, err);
     if (!authenticate(call, port, &session, err))
         return false;
     if (!id_is_set(session.id))
@@ -203,9 +204,10 @@ static bool serve(ApiCall *call, Error **err)
     return attachment && proxy_forward(call, &target, err);
 }
 
-static bool claims(const HttpRequest *request)
+static bool claims(const HttpRequest *request, void *service)
 {
-    return domain_covers(http_header(request, "Host"));
+    (void)service;
+    return domain_covers(http_header(request, "Host"), domain_name());
 }
 
 void host_proxy_add(Api *api, Service *service)

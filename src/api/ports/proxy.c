@@ -253,7 +253,7 @@ static bool answer_failure(const Exchange *exchange, const Error *error)
     if (error)
         log_debug("%s: %s", call->request_id, error->text);
     if (!http_has_replied(call->http))
-        return exchange->fault &&
+        return exchange->fault && call->route->shape == API_NESTED &&
                api_reply(call, exchange->fault, api_failure_json(error, API_NESTED, NULL));
     http_stream_abort(call->http);
     return true;

@@ -18,10 +18,21 @@ typedef struct {
     /* As in Filter. */
     const char *prefix;
     bool is_cdp;
+    bool drops_authorization;
+    const char *host;    /* for the guest, in place of the usual one; or NULL */
+    const char *headers; /* whole lines to add, or NULL */
 } ProxyTarget;
 
-/* proxy.c. As a route's handler, once the caller is known. */
+/* proxy.c. As a route's handler, once the caller is known. It words a failure of the guest
+ * itself only on the data plane. */
 bool proxy_forward(ApiCall *call, const ProxyTarget *target, Error **err);
+
+/* host_proxy.c: the same for a stranger. */
+bool proxy_forward_public(ApiCall *call, const ProxyTarget *target, Error **err);
+
+/* interpreter.c: to the code interpreter, which is told the sandbox's variables. */
+enum { INTERPRETER_PORT = 49999 };
+bool interpreter_forward(ApiCall *call, ProxyTarget target, json_t *variables, Error **err);
 
 /* proxy_request.c */
 Filter proxy_filter(ApiCall *call, const ProxyTarget *target);

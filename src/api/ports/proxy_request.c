@@ -18,7 +18,8 @@ Filter proxy_filter(ApiCall *call, const ProxyTarget *target)
                      .context = call->auth,
                      .port = target->port.port,
                      .prefix = target->prefix,
-                     .is_cdp = target->is_cdp };
+                     .is_cdp = target->is_cdp,
+                     .drops_authorization = target->drops_authorization };
 }
 
 bool proxy_is_secure(const HttpRequest *request)
@@ -33,11 +34,13 @@ static void add_provenance(HttpRequest *request, const ProxyTarget *target, Buff
 
     /* Chrome and many development servers answer only to a local name. Under a host name of its
      * own, an application compares Host with Origin. */
-    if (target->prefix)
-        buffer_printf(out, "Host: localhost:%d\r\nX-Forwarded-Prefix: %s\r\n",
-                      (int)target->port.port, target->prefix);
+    if (target->prefix && !target->host)
+        buffer_printf(out, "Host: localhost:%d\r\n", (int)target->port.port);
     else
-        buffer_printf(out, "Host: %s\r\n", host);
+        buffer_printf(out, "Host: %s\r\n", target->host ?: host);
+    if (target->prefix && *target->prefix)
+        buffer_printf(out, "X-Forwarded-Prefix: %s\r\n", target->prefix);
+    buffer_add_text(out, target->headers ?: "");
     http_peer_address(request, peer);
     buffer_printf(out, "X-Forwarded-For: %s\r\nX-Forwarded-Host: %s\r\nX-Forwarded-Proto: %s\r\n",
                   peer, host, proxy_is_secure(request) ? "https" : "http");

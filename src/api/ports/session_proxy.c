@@ -19,8 +19,9 @@ static const char *guest_path(const HttpRequest *request)
     return !rest || *rest == '/' ? rest : *rest ? NULL : "/";
 }
 
-static bool claims(const HttpRequest *request)
+static bool claims(const HttpRequest *request, void *service)
 {
+    (void)service;
     return guest_path(request) != NULL;
 }
 

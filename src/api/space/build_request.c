@@ -1,8 +1,8 @@
 #include "api/space/build_request.h"
 
-#include <openssl/evp.h>
 #include <string.h>
 
+#include "api/base64.h"
 #include "api/space/requests.h"
 #include "sandbox/templates/templates.h"
 #include "template/dockerfile/parse.h"
@@ -105,9 +105,10 @@ static json_t *read_credential(const Fields *entry, Error **err)
                     &password, err))
         return NULL;
     AUTO_FREE char *pair = xasprintf("%s:%s", user ? user : "", password);
-    AUTO_FREE char *digits = xcalloc(2 * strlen(pair) + 4, 1);
-    EVP_EncodeBlock((uint8_t *)digits, (const uint8_t *)pair, (int)strlen(pair));
-    return json_pack("{ss* ss*}", "auth", user ? digits : encoded, "identitytoken", token);
+    AUTO_BUFFER Buffer digits = { 0 };
+    base64_encode(bytes_of_text(pair), &digits);
+    return json_pack("{ss* ss*}", "auth", user ? buffer_text(&digits) : encoded, "identitytoken",
+                     token);
 }
 
 static bool read_auth(const Fields *body, json_t *order, Error **err)

@@ -42,7 +42,7 @@ static bool next_piece(void *http, Bytes *piece, Error **err)
 
 bool space_upload_for_build(ApiCall *call, Error **err)
 {
-    Id id;
+    Id id = { 0 };
     return uploads_receive(call->context, call->caller.org_id, next_piece, call->http, &id, err) &&
            api_reply(call, 201, json_pack("{ss}", "upload_id", id.text));
 }

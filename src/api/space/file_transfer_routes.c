@@ -101,19 +101,18 @@ static bool refuse_range(ApiCall *call, uint64_t total)
 
     error_fill(&error, ERR_INVALID, "the range lies outside the file's %" PRIu64 " bytes", total);
     http_add_header(call->http, "Content-Range", range);
-    api_failure_reply(call, 416, API_FLAT, error);
+    api_failure_reply(call, 416, call->route->shape, error);
     return true;
 }
 
-bool space_download_file(ApiCall *call, Error **err)
+bool reply_with_file(ApiCall *call, const FileAccess *access, FileRequest request, Error **err)
 {
-    FileRequest request = { .verb = FILE_READ, .length = UINT64_MAX };
     AUTO_DOWNLOAD Download download = { 0 };
-    bool has_range = read_range(call, &request);
-    FileAccess access;
 
-    if (!read_query(call, &access, &request.path, err) ||
-        !download_begin(&download, &access, &request, err))
+    request.verb = FILE_READ;
+    request.length = UINT64_MAX;
+    bool has_range = read_range(call, &request);
+    if (!download_begin(&download, access, &request, err))
         return false;
     if (download.extent.total == FILE_UNKNOWN_SIZE)
         return relay_download(call, &download, 200, BYTES_TYPE, err);
@@ -121,6 +120,15 @@ bool space_download_file(ApiCall *call, Error **err)
     if (has_range && !download.extent.length)
         return refuse_range(call, download.extent.total);
     return relay_download(call, &download, has_range ? 206 : 200, BYTES_TYPE, err);
+}
+
+bool space_download_file(ApiCall *call, Error **err)
+{
+    FileRequest request = { 0 };
+    FileAccess access;
+
+    return read_query(call, &access, &request.path, err) &&
+           reply_with_file(call, &access, request, err);
 }
 
 bool space_download_archive(ApiCall *call, Error **err)

@@ -38,8 +38,8 @@ static FileCall *open_watch(ApiCall *call, const SessionRecord *session, Error *
 
     access.sandbox_id = session->sandbox_id;
     access.user = json_get_text(session->options, "user");
-    return watch_open(&access, session->target_path, json_get_bool(session->options, "recursive"),
-                      err);
+    return watch_open(&access, session->target_path,
+                      json_get_bool(session->options, "recursive") ? FILE_RECURSIVE : 0, err);
 }
 
 static void send_resync(Follower *follower, const char *reason)

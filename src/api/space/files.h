@@ -25,3 +25,6 @@ bool read_file_access(ApiCall *call, const Fields *in, FileAccess *out, Error **
 /* Sets `flag` in *flags if the member, or else its default, is true. */
 bool read_file_flag(const Fields *in, const char *key, bool by_default, uint64_t flag,
                     uint64_t *flags, Error **err);
+
+/* file_transfer_routes.c: the file at the request's path, or the range of it that was asked for. */
+bool reply_with_file(ApiCall *call, const FileAccess *access, FileRequest request, Error **err);

@@ -36,6 +36,7 @@ static const ApiRoute management[] = {
     ROUTE("POST", SANDBOX ":rollback", space_rollback),
     ROUTE("POST", SANDBOX ":fork", space_fork),
     ROUTE("POST", SANDBOX ":set_timeout", space_set_timeout),
+    ROUTE("POST", SANDBOX ":run_code", space_run_code),
     ROUTE("POST", SANDBOX ":{action}", api_unknown_action),
     ROUTE("GET", "/operations/{operation_id}", space_get_operation),
 

@@ -131,6 +131,7 @@ static void retire(Build *build)
     pthread_mutex_unlock(&builds->lock);
 
     fd_close(&build->upload);
+    contexts_free(build);
     fd_close(&build->log);
     json_decref(build->order);
     json_decref(build->held);
@@ -188,7 +189,7 @@ static bool accept_build(Build *build, Id upload, const Idempotency *idempotency
 {
     Service *service = build->service;
 
-    if (!check_order(build, err) ||
+    if (!check_order(build, err) || !contexts_take(build, err) ||
         (id_is_set(upload) &&
          (build->upload = uploads_take(service, build->org_id, upload, err)) < 0) ||
         (build->log =
@@ -217,18 +218,43 @@ static bool launch(Build *build, Error **err)
     return false;
 }
 
+static Idempotency note_key(Id org_id, Id id)
+{
+    return idempotency_of(org_id, "", "a reserved build", id.text, NULL);
+}
+
+bool builds_reserve(Service *service, Id org_id, const json_t *note, Id *out, Error **err)
+{
+    *out = id_new();
+    Idempotency key = note_key(org_id, *out);
+    return idempotency_save(service->db, &key, note, err);
+}
+
+json_t *builds_read_note(Service *service, Id org_id, Id id, Error **err)
+{
+    Idempotency key = note_key(org_id, id);
+    json_t *note = NULL;
+
+    if (idempotency_find(service->db, &key, &note, err) && !note)
+        error_fill(err, ERR_NOT_FOUND, "no such build");
+    return note;
+}
+
 json_t *builds_start(Service *service, Id org_id, json_t *order, Id upload,
                      const Idempotency *idempotency, Error **err)
 {
     LOCK_SCOPE(&service->builds->start_lock);
     AUTO_JSON json_t *earlier = NULL;
-    Id id = id_new();
+    Id id = json_object_get(order, "id") ? json_get_id(order, "id") : id_new();
 
     if (!idempotency_find(service->db, idempotency, &earlier, err))
         return NULL;
     if (earlier)
         return builds_get(service, org_id, json_get_id(earlier, "id"), 0, err);
 
+    const json_t *builder = json_object_get(order, "builder");
+    AUTO_JSON json_t *sizes = json_pack("{sO* sO*}", "vcpus", json_object_get(builder, "vcpus"),
+                                        "memory_mib", json_object_get(builder, "memory_mib"));
     Build *build = xcalloc(1, sizeof *build);
     *build = (Build){
         service,
@@ -239,7 +265,7 @@ json_t *builds_start(Service *service, Id org_id, json_t *order, Id upload,
         -1,
         NO_DEADLINE,
         .held = json_array(),
-        .record = json_pack("{ss so ss*}", "id", id.text, "tags",
+        .record = json_pack("{ss sO* so ss*}", "id", id.text, "builder", sizes, "tags",
                             json_deep_copy(json_object_get(order, "tags")), "image",
                             json_get_text(order, "image")),
     };

@@ -9,8 +9,14 @@
  * With a plan the upload is its context. Otherwise it is an archive of images, of which "image" may
  * name one; with no upload, "image" is in a registry.
  *
+ * A plan that no Dockerfile gave may say more. With "starts_at_home", the user's home stands in for
+ * a missing WORKDIR. An instruction may have "forces" (no cache from here on), a RUN its "user",
+ * and a COPY the index of its own context among the order's "uploads". The order's "id" is a
+ * reserved one.
+ *
  * A record is {"id", "state", "tags", "image"?, "digest"?, "error"?, "steps", "cached_steps",
- * "created_at", "started_at"?, "completed_at"?}, with an operation's states. */
+ * "builder": its sizes, "created_at", "started_at"?, "completed_at"?}, with an operation's states.
+ */
 #pragma once
 
 #include "base/buffer.h"
@@ -23,12 +29,16 @@ enum { OPEN_BUILDS_PER_ORG_MAX = 64, BUILDS_KEPT_PER_ORG = 200, UPLOADS_PER_ORG_
 
 /* Gives the next piece, which is empty at the end. */
 typedef bool UploadSource(void *context, Bytes *piece, Error **err);
-/* Keeps the bytes until a build takes them, an hour has passed or the server ends. */
-bool uploads_receive(Service *service, Id org_id, UploadSource *source, void *context, Id *out,
+/* Keeps the bytes until a build takes them, an hour has passed or the server ends. *id is its
+ * name, which several may share; if that is no id, it gets a new one. */
+bool uploads_receive(Service *service, Id org_id, UploadSource *source, void *context, Id *id,
                      Error **err);
 
 /* builds.c */
 
+/* An id for a build that is to start within a day, with a note to be read until then. */
+bool builds_reserve(Service *service, Id org_id, const json_t *note, Id *out, Error **err);
+json_t *builds_read_note(Service *service, Id org_id, Id id, Error **err);
 /* Gives the record. `upload` may be no id. */
 json_t *builds_start(Service *service, Id org_id, json_t *order, Id upload,
                      const Idempotency *idempotency, Error **err);

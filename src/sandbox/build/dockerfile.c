@@ -136,6 +136,8 @@ static bool begin(Plan *plan, Section *section, Error **err)
                             parent ? json_copy(parent->stage.scope.arguments) : json_object(),
                             .config = parent ? json_deep_copy(parent->stage.scope.config)
                                              : config_of_template(stage->base) };
+    stage->scope.starts_at_home =
+        json_get_bool(json_object_get(plan->build->order, "plan"), "starts_at_home");
     return !json_object_get(stage->scope.config, "on_build") ||
            error_set(err, ERR_INVALID, "%s has ONBUILD triggers, which are not supported", base);
 }
@@ -149,7 +151,7 @@ static bool copy(Plan *plan, Section *section, size_t index, Error **err)
     BuildStage image = { .build = plan->build };
     uint64_t number;
 
-    if (!name)
+    if (!name || !context_choose(plan->build, instruction, &plan->context, err))
         return false;
     bool is_number = parse_decimal(name, UINT32_MAX, &number);
     Section *other = is_number ? &plan->sections[MIN_OF(number, earlier)]
@@ -175,6 +177,7 @@ static bool carry_out(Plan *plan, Section *section, size_t index, Error **err)
     const char *name = json_get_text(instruction, "name");
     BuildStage *stage = &section->stage;
 
+    plan->build->is_forced |= json_get_bool(instruction, "forces");
     if (text_equal(name, "FROM"))
         return begin(plan, section, err);
     if (text_equal(name, "COPY") || text_equal(name, "ADD"))

@@ -24,6 +24,8 @@ typedef struct Build {
     int64_t cached_steps;
     bool log_is_full;
     bool log_is_mid_line;
+    bool is_forced;
+    int *contexts; /* one for each of the order's "uploads", or -1 */
 
     /* Under the lock. */
     json_t *record;
@@ -55,6 +57,14 @@ size_t builds_count_open(Service *service, Id org_id);
 /* Its file, or -1. */
 int uploads_take(Service *service, Id org_id, Id id, Error **err);
 void uploads_expire(Service *service);
+
+/* step_context.c */
+
+bool contexts_take(Build *build, Error **err);
+void contexts_free(Build *build);
+/* If the instruction has a context of its own, makes that the build's upload and reads its index.
+ */
+bool context_choose(Build *build, const json_t *instruction, TarIndex *index, Error **err);
 
 /* job.c */
 

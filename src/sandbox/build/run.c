@@ -129,13 +129,16 @@ bool step_run(BuildStage *stage, const json_t *instruction, Error **err)
     const Scope *scope = &stage->scope;
     AUTO_JSON json_t *description = read_command(scope, instruction);
     const json_t *argv = json_object_get(description, "argv");
-    AUTO_FREE char *cwd = scope_path(scope, ".");
+    AUTO_FREE char *cwd = scope->starts_at_home && !json_get_text(scope->config, "workdir")
+                              ? xstrdup("")
+                              : scope_path(scope, ".");
 
     if (!json_array_size(argv) || json_dumpb(argv, NULL, 0, 0) > COMMAND_BYTES_MAX)
         return error_set(err, ERR_INVALID, "a command has 1 byte to %d KiB",
                          COMMAND_BYTES_MAX >> 10);
-    json_object_update_new(description, json_pack("{so ss ss}", "env", scope_variables(scope),
-                                                  "cwd", cwd, "user", scope_user(scope)));
+    json_object_update_new(
+        description, json_pack("{so ss ss}", "env", scope_variables(scope), "cwd", cwd, "user",
+                               json_get_text(instruction, "user") ?: scope_user(scope)));
     bool has_run = stage_step(stage, json_incref(description), run, description, err);
     /* As under Docker, nothing that a step has started lives on into the next. */
     stage_rest(stage);

@@ -74,8 +74,8 @@ bool stage_access(BuildStage *stage, FileAccess *out, Error **err)
 {
     if (!id_is_set(stage->sandbox) && !create(stage, err))
         return false;
-    *out = (FileAccess){ stage->build->service, BUILDERS,    stage->sandbox, "0",
-                         has_stopped,           stage->build };
+    *out = (FileAccess){ stage->build->service,  BUILDERS, stage->sandbox, "0", has_stopped,
+                         .context = stage->build };
     return true;
 }
 
@@ -104,7 +104,7 @@ static bool recall(BuildStage *stage, const char *label)
     AUTO_PINNED PinnedSnapshot found = { 0 };
     AUTO_ERROR Error *failure = NULL;
 
-    if (json_get_bool(stage->build->order, "no_cache") ||
+    if (json_get_bool(stage->build->order, "no_cache") || stage->build->is_forced ||
         !snapshots_pin(stage->build->service, BUILDERS, (Id){ 0 }, label, &found, &failure))
         return false;
     stage->snapshot = found.record.id;

@@ -13,7 +13,7 @@ struct KeptUpload {
     KeptUpload *next;
 };
 
-static KeptUpload *reserve(Builds *builds, Id org_id, Error **err)
+static KeptUpload *reserve(Builds *builds, Id org_id, Id id, Error **err)
 {
     LOCK_SCOPE(&builds->lock);
     size_t count = 0;
@@ -26,7 +26,8 @@ static KeptUpload *reserve(Builds *builds, Id org_id, Error **err)
         return NULL;
     }
     KeptUpload *upload = xcalloc(1, sizeof *upload);
-    *upload = (KeptUpload){ id_new(), org_id, -1, NO_DEADLINE, builds->uploads };
+    *upload =
+        (KeptUpload){ id_is_set(id) ? id : id_new(), org_id, -1, NO_DEADLINE, builds->uploads };
     return builds->uploads = upload;
 }
 
@@ -49,18 +50,18 @@ static bool fill(Service *service, int file, UploadSource *source, void *context
     return false;
 }
 
-bool uploads_receive(Service *service, Id org_id, UploadSource *source, void *context, Id *out,
+bool uploads_receive(Service *service, Id org_id, UploadSource *source, void *context, Id *id,
                      Error **err)
 {
     uploads_expire(service);
-    KeptUpload *upload = reserve(service->builds, org_id, err);
+    KeptUpload *upload = reserve(service->builds, org_id, *id, err);
     if (!upload)
         return false;
 
     AUTO_CLOSE int file = library_make_file(service, NULL, err);
     bool is_whole = file >= 0 && fill(service, file, source, context, err);
     LOCK_SCOPE(&service->builds->lock);
-    *out = upload->id;
+    *id = upload->id;
     upload->file = is_whole ? fd_take(&file) : -1;
     upload->expires_at = is_whole ? deadline_in(UPLOAD_LIFETIME) : 0;
     return is_whole;

@@ -6,6 +6,8 @@
 
 const char *const provider_names[] = { "local", "aws_secrets_manager", NULL };
 
+#define LENT_PREFIX "berth-lent:"
+
 static const Member members[] = {
     MEMBER(CredentialRecord, id, MEMBER_ID),
     MEMBER(CredentialRecord, org_id, MEMBER_ID),
@@ -13,6 +15,7 @@ static const Member members[] = {
     MEMBER(CredentialRecord, request_id, MEMBER_TEXT),
     MEMBER(CredentialRecord, name, MEMBER_TEXT),
     MEMBER(CredentialRecord, secret_arn, MEMBER_TEXT),
+    MEMBER(CredentialRecord, is_lent, MEMBER_BOOL),
     MEMBER(CredentialRecord, sealed, MEMBER_TEXT),
     MEMBER(CredentialRecord, fingerprint, MEMBER_TEXT),
     MEMBER(CredentialRecord, created_at, MEMBER_INT),
@@ -201,4 +204,49 @@ bool credentials_check(Service *service, Id org_id, const json_t *policy, Error 
         return error_detail(err, "field", "network_policy.network_credential_rules");
     }
     return true;
+}
+
+bool credentials_lend(Service *service, Id org_id, const char *value, Id *out, Error **err)
+{
+    AUTO_FREE char *request_id = xasprintf(LENT_PREFIX "%s", id_new().text);
+    const CredentialRecord wanted = { .org_id = org_id, .request_id = request_id, .is_lent = true };
+    AUTO_CREDENTIAL_RECORD CredentialRecord record = { 0 };
+
+    if (!credentials_create(service, &wanted, value, &record, err))
+        return false;
+    *out = record.id;
+    return true;
+}
+
+static void add_named(Sandbox *sandbox, json_t *named)
+{
+    LOCK_SCOPE(&sandbox->lock);
+
+    json_object_update_new(named, egress_policy_credentials(sandbox->record.network_policy));
+    for (const Operation *each = sandbox->queue; each; each = each->next) {
+        json_object_update_new(named, egress_policy_credentials(each->record.network_policy));
+        if (each->record.action == ACTION_FORK)
+            json_object_set_new(named, "fork", json_true());
+    }
+}
+
+void credentials_collect(Service *service)
+{
+    AUTO_JSON json_t *rows =
+        db_query(service->db, NULL, "SELECT id, doc FROM credentials WHERE request_id LIKE ?",
+                 DB_TEXT(LENT_PREFIX "%"));
+    AUTO_JSON json_t *named = json_object();
+
+    if (!json_array_size(rows))
+        return;
+    FOR_EACH_SANDBOX (service, sandbox)
+        add_named(sandbox, named);
+    /* A fork's children cannot be seen yet, and a new one may be on its way into a policy. */
+    for (size_t i = 0; i < json_array_size(rows) && !json_object_get(named, "fork"); i++) {
+        const json_t *doc = json_object_get(json_array_get(rows, i), "doc");
+        const char *id = json_get_text(doc, "id");
+        if (json_get_bool(doc, "is_lent") && !json_object_get(named, id) &&
+            clock_wall() - json_get_int(doc, "created_at") > MINUTE)
+            db_run(service->db, NULL, "DELETE FROM credentials WHERE id = ?", DB_TEXT(id));
+    }
 }

@@ -15,6 +15,7 @@ typedef struct {
     char *request_id;
     char *name; /* or NULL */
     char *secret_arn;
+    bool is_lent;
     char *sealed;      /* a local one's value */
     char *fingerprint; /* of the request that made it */
     int64_t created_at;
@@ -39,3 +40,8 @@ bool credentials_replace_value(Service *service, Id org_id, Id id, const char *v
                                CredentialRecord *out, Error **err);
 /* ERR_PRECONDITION while a sandbox's policy names it. */
 bool credentials_delete(Service *service, Id org_id, Id id, Error **err);
+
+/* One without a name, for a value that came inside a policy. It goes once no policy names it. */
+bool credentials_lend(Service *service, Id org_id, const char *value, Id *out, Error **err);
+/* For the monitor. */
+void credentials_collect(Service *service);

@@ -66,7 +66,7 @@ static json_t *rows_of(Service *service, Id org_id, const char *name, Error **er
                         "ORDER BY created_at DESC, tag",
                         DB_ID(org_id), DB_TEXT(name));
     const Template *template = builtin(service, name, err);
-    bool is_default = text_after(DEFAULT_TEMPLATE, name);
+    bool is_default = text_after(DEFAULT_TEMPLATE, image_recipe(name));
     return template ? json_pack("[{ss ss sI}]", "tag", "latest", "digest", template->digest, "pool",
                                 (json_int_t)(is_default ? service->settings.pool_size : 0))
                     : NULL;
@@ -83,6 +83,20 @@ json_t *templates_describe(Service *service, Id org_id, const char *name, Error 
     for (size_t i = 0; i < json_array_size(rows); i++)
         complete_row(service, json_array_get(rows, i));
     return TAKE(rows);
+}
+
+json_t *templates_look_up(Service *service, Id org_id, const TemplateReference *reference,
+                          Error **err)
+{
+    const Template *template = library_resolve(service, org_id, reference, err);
+    json_t *found = template ? json_pack("{ss so so sb}", "digest", template->digest, "manifest",
+                                         json_deep_copy(template->manifest), "config",
+                                         config_of_template(template), "is_builtin",
+                                         library_is_builtin(reference->name))
+                             : NULL;
+
+    library_release(service, template);
+    return found;
 }
 
 static bool check_own(const TemplateReference *reference, Error **err)

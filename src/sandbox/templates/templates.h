@@ -14,6 +14,9 @@ json_t *templates_names(Service *service, Id org_id, const char *after, size_t l
 /* One row for each tag and each release without one, the newest first:
  * {"tag"?, "digest", "created_at", "pool", "pooled", "size", "manifest", "config", "shapes"}. */
 json_t *templates_describe(Service *service, Id org_id, const char *name, Error **err);
+/* {"digest", "manifest", "config", "is_builtin"} */
+json_t *templates_look_up(Service *service, Id org_id, const TemplateReference *reference,
+                          Error **err);
 /* Whether that can become a tag. */
 bool templates_check_tag(const TemplateReference *tag, Error **err);
 bool templates_tag(Service *service, Id org_id, const TemplateReference *source,

@@ -49,7 +49,10 @@ char *path_clean(const char *path)
 char *scope_path(const Scope *scope, const char *path)
 {
     const char *workdir = *path == '/' ? NULL : json_get_text(scope->config, "workdir");
-    AUTO_FREE char *joined = xasprintf("%s/%s", workdir ? workdir : "", path);
+    const char *user = scope->starts_at_home && *path != '/' ? scope_user(scope) : NULL;
+    AUTO_FREE char *home =
+        user ? xasprintf("%s/%s", text_equal(user, "root") ? "" : "/home", user) : NULL;
+    AUTO_FREE char *joined = xasprintf("%s/%s", workdir ?: home ?: "", path);
     AUTO_FREE char *clean = path_clean(joined);
 
     return xasprintf("/%s", clean);

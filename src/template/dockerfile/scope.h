@@ -15,6 +15,7 @@ typedef struct {
     json_t *arguments;     /* declared so far */
     json_t *config;
     bool has_own_cmd;
+    bool starts_at_home; /* without a WORKDIR, and not at the root */
 } Scope;
 
 void scope_free(Scope *scope);

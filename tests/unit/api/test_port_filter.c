@@ -182,15 +182,15 @@ static void host_names_have_one_reading(void **state)
 
     (void)state;
     assert_true(domain_set("Example.NET.", NULL));
-    assert_true(domain_parse("65535-" HEX ".EXAMPLE.net.:8080", &port, &id));
+    assert_true(domain_parse("65535-" HEX ".EXAMPLE.net.:8080", domain_name(), &port, &id));
     assert_int_equal(port, 65535);
     assert_string_equal(id.text, "01234567-89ab-cdef-0123-456789abcdef");
     for (size_t i = 0; i < COUNT_OF(covered_only); i++) {
-        assert_true(domain_covers(covered_only[i]));
-        assert_false(domain_parse(covered_only[i], &port, &id));
+        assert_true(domain_covers(covered_only[i], domain_name()));
+        assert_false(domain_parse(covered_only[i], domain_name(), &port, &id));
     }
-    assert_false(domain_covers("myexample.net") || domain_covers("[::1]:80") ||
-                 domain_covers(NULL));
+    assert_false(domain_covers("myexample.net", domain_name()) ||
+                 domain_covers("[::1]:80", domain_name()) || domain_covers(NULL, domain_name()));
 }
 
 static void the_domain_is_apart_from_the_api(void **state)

@@ -39,7 +39,7 @@ static TemplateCatalog *open_catalog(int pins)
     return catalog;
 }
 
-static const Template *resolve(const TemplateCatalog *catalog, const char *text)
+static const Template *resolve(TemplateCatalog *catalog, const char *text)
 {
     TemplateReference reference;
     MUST(template_reference_parse(text, &reference, &failure));

@@ -1,0 +1,1 @@
+"""Runs code in stateful contexts, for the routes of docs/code-interpreter.md."""
