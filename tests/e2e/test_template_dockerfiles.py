@@ -244,6 +244,12 @@ RUN <<EOF
 #!/bin/awk -f
 BEGIN { print "by awk" >"/shebang" }
 EOF
+RUN << 'EOF'
+echo apart >/apart
+EOF
+COPY << EOF /copied-apart
+$NAME
+EOF
 RUN echo $(( 1 << 2 )) "<<QUOTED" >/no-heredoc
 COPY <<EOF /expanded
 "hello" $NAME \$NAME
@@ -271,6 +277,8 @@ def test_heredocs_as_the_reference_prescribes(server, api, base, dress):
         "first": b"to world\n",
         "second": b"to $NAME\n",
         "shebang": b"by awk\n",
+        "apart": b"apart\n",
+        "copied-apart": b"world\n",
         "no-heredoc": b"4 <<QUOTED\n",
         "expanded": b'"hello" world $NAME\n',
     }

@@ -233,6 +233,7 @@ bool step_copy(BuildStage *stage, const json_t *instruction, BuildStage *from,
         const json_t *heredoc = json_array_get(heredocs, next);
         bool is_heredoc = text_equal(word, json_get_text(heredoc, "marker"));
         next += is_heredoc;
+        i += is_heredoc && json_get_bool(heredoc, "is_apart");
         if (!(is_heredoc ? add_heredoc(stage, &copy, heredoc, err)
                          : add_source(stage, &copy, word, checksum, context, err)))
             return false;

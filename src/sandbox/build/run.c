@@ -25,6 +25,15 @@ static json_t *interpreter_command(const char *script)
     return argv;
 }
 
+static bool is_lone_heredoc(const char *text, const json_t *heredoc)
+{
+    AUTO_JSON json_t *words = words_split(text, '\\');
+
+    return text_equal(json_string_value(json_array_get(words, 0)),
+                      json_get_text(heredoc, "marker")) &&
+           json_array_size(words) == (json_get_bool(heredoc, "is_apart") ? 2 : 1);
+}
+
 /* {"argv", "script"?} */
 static json_t *read_command(const Scope *scope, const json_t *instruction)
 {
@@ -33,7 +42,7 @@ static json_t *read_command(const Scope *scope, const json_t *instruction)
     const char *first = json_get_text(json_array_get(heredocs, 0), "content");
     AUTO_BUFFER Buffer whole = { 0 };
 
-    if (text_equal(text, json_get_text(json_array_get(heredocs, 0), "marker")))
+    if (is_lone_heredoc(text, json_array_get(heredocs, 0)))
         return text_after(first, "#!")
                    ? json_pack("{so ss}", "argv", interpreter_command(first), "script", first)
                    : json_pack("{so}", "argv", scope_command(scope, NULL, first));

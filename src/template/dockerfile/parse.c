@@ -161,7 +161,7 @@ static bool read_flags(Parser *parser, const Syntax *syntax, char **text, json_t
 }
 
 static bool read_heredoc(Parser *parser, const char *marker, const char *word, bool drops_tabs,
-                         json_t *heredocs)
+                         bool is_apart, json_t *heredocs)
 {
     const Lexicon plain = { .escape = '\\' };
     AUTO_FREE char *name = words_expand(&plain, word, parser->err);
@@ -172,10 +172,10 @@ static bool read_heredoc(Parser *parser, const char *marker, const char *word, b
     for (const char *line; (line = next_line(parser));) {
         line += drops_tabs ? strspn(line, "\t") : 0;
         if (text_equal(line, name))
-            return json_array_append_new(heredocs,
-                                         json_pack("{ss ss ss sb}", "marker", marker, "name", name,
-                                                   "content", buffer_text(&content), "expands",
-                                                   text_equal(name, word))) == 0;
+            return json_array_append_new(
+                       heredocs, json_pack("{ss ss ss sb sb}", "marker", marker, "name", name,
+                                           "content", buffer_text(&content), "expands",
+                                           text_equal(name, word), "is_apart", is_apart)) == 0;
         buffer_printf(&content, "%s\n", line);
     }
     return error_set(parser->err, ERR_INVALID, "no line ends the heredoc %s", name);
@@ -193,10 +193,11 @@ static bool read_heredocs(Parser *parser, const char *text, json_t *heredocs)
             continue;
         word += drops_tabs;
         /* Apart, it may as well be a shift in an expression. */
-        if (!*word && !strstr(text, "((") && i + 1 < json_array_size(words))
+        bool is_apart = !*word && !strstr(text, "((") && i + 1 < json_array_size(words);
+        if (is_apart)
             word = json_string_value(json_array_get(words, i + 1));
         if (*word && !strchr(word, '<') && !isdigit((uint8_t)*word) &&
-            !read_heredoc(parser, marker, word, drops_tabs, heredocs))
+            !read_heredoc(parser, marker, word, drops_tabs, is_apart, heredocs))
             return false;
     }
     return true;

@@ -1,8 +1,10 @@
 /* A Dockerfile's syntax. No I/O. The result is
  *   {"escape": TEXT, "instructions": [{"line": N, "name": "RUN", "flags": {NAME: TEXT},
- *     "text": TEXT, "list"?: [TEXT], "heredocs": [{"marker", "name", "content", "expands"}]}]}
+ *     "text": TEXT, "list"?: [TEXT],
+ *     "heredocs": [{"marker", "name", "content", "expands", "is_apart"}]}]}
  * where "text" follows the flags, "list" is that text if it is in the JSON form, and a heredoc's
- * "marker" is the word that announces it. Variables are not yet substituted. */
+ * "marker" is the word that announces it, with its name in the next word if "is_apart". Variables
+ * are not yet substituted. */
 #pragma once
 
 #include "base/bytes.h"
