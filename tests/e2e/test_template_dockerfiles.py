@@ -314,6 +314,13 @@ def test_a_dockerfile_builds_like_its_clean_form(server, base, context, dressed)
 
 
 @independent
+def test_a_removed_working_directory_comes_back(server, api, base):
+    text = f"FROM {base}\nWORKDIR /a/b\nRUN rm -r /a\nRUN pwd >/where; rm -r /a"
+    with server.create(template=build(api, text).succeed().tag) as sandbox:
+        assert sandbox.output("cat /where; pwd").split() == ["/a/b", "/a/b"]
+
+
+@independent
 def test_a_whole_root_can_be_added(server, api):
     provided = [file("etc/hosts", "gone"), file("proc/a"), directory("dev"), file("dev/null", "x")]
     root = file("root.tar", tar(*busybox(), *provided, directory("run/sshd")))

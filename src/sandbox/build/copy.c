@@ -248,19 +248,26 @@ bool step_copy(BuildStage *stage, const json_t *instruction, BuildStage *from,
                       copy_all, &copy, err);
 }
 
-static bool make_target(BuildStage *stage, void *context, Error **err)
+bool stage_make_workdir(BuildStage *stage, const char *owner, Error **err)
 {
+    __attribute__((cleanup(copy_free)))
+    Copy copy = { scope_path(&stage->scope, "."), .owner = xstrdup(owner) };
     AUTO_UPLOAD Upload upload = { 0 };
-    Copy *copy = context;
 
-    return stage_access(stage, &copy->access, err) && begin(&upload, copy, copy->target, err) &&
+    return stage_access(stage, &copy.access, err) && begin(&upload, &copy, copy.target, err) &&
            finish(&upload, err);
+}
+
+static bool make_workdir(BuildStage *stage, void *unused, Error **err)
+{
+    (void)unused;
+    return stage_make_workdir(stage, scope_user(&stage->scope), err);
 }
 
 bool step_workdir(BuildStage *stage, Error **err)
 {
-    __attribute__((cleanup(copy_free)))
-    Copy copy = { scope_path(&stage->scope, "."), .owner = xstrdup(scope_user(&stage->scope)) };
+    AUTO_FREE char *path = scope_path(&stage->scope, ".");
 
-    return stage_step(stage, json_pack("[ss]", copy.target, copy.owner), make_target, &copy, err);
+    return stage_step(stage, json_pack("[ss]", path, scope_user(&stage->scope)), make_workdir, NULL,
+                      err);
 }

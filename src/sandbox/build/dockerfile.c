@@ -211,7 +211,7 @@ static const Template *files_of(BuildStage *stage, Error **err)
 
     if (files)
         return files;
-    files = stage_access(stage, &access, err)
+    files = stage_make_workdir(stage, "", err) && stage_access(stage, &access, err)
                 ? image_export(build, &access, stage->scope.config, err)
                 : NULL;
     return files && library_remember(build->service, build->org_id, key, files, err) ? files : NULL;

@@ -152,6 +152,8 @@ bool step_copy(BuildStage *stage, const json_t *instruction, BuildStage *from,
                const TarIndex *context, Error **err);
 /* Makes the working directory. */
 bool step_workdir(BuildStage *stage, Error **err);
+/* The same as a part of other work, since a step may have removed it. */
+bool stage_make_workdir(BuildStage *stage, const char *owner, Error **err);
 
 /* sources.c */
 

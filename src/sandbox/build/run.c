@@ -118,7 +118,8 @@ static bool run(BuildStage *stage, void *description, Error **err)
     FileAccess access;
     Token token;
 
-    if (!stage_access(stage, &access, err) || (script && !write_script(&access, script, err)))
+    if (!stage_make_workdir(stage, scope_user(&stage->scope), err) ||
+        !stage_access(stage, &access, err) || (script && !write_script(&access, script, err)))
         return false;
     CommandRecord wanted = { .org_id = BUILDERS,
                              .sandbox_id = stage->sandbox,
