@@ -110,6 +110,9 @@ CASES = {
         COPY other.txt sub/renamed
         RUN ln -s /c /a/alias && mkdir /c && rm /etc/group && ln where twin && chmod 4750 twin
         COPY plain.txt /a/alias/
+        RUN ln -s ../not/yet/ /a/ahead && ln -s /nor/this /a/further
+        COPY plain.txt /a/ahead/below/
+        WORKDIR /a/further
         SHELL ["/bin/sh", "-ec", "echo \\"$0\\" >/by-shell"]
         RUN these words
     """,

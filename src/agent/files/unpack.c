@@ -99,6 +99,14 @@ static int open_or_make_directory(const Unpacker *unpacker, const char *path, mo
                            ? errno != EEXIST
                            : !set_owner(unpacker, parent, path_name(path), NULL)))
         return -1;
+
+    /* A build makes what a dangling link names. A loop of links is no ENOENT, so this ends. */
+    AUTO_FREE char *link = unpacker->is_exact ? path_read_link(parent, path_name(path)) : NULL;
+    if (link) {
+        AUTO_FREE char *place = path_absolute("", above);
+        AUTO_FREE char *target = path_absolute(place, link);
+        return open_or_make_directory(unpacker, target, mode);
+    }
     return open_directory(unpacker, path, O_PATH);
 }
 
