@@ -116,9 +116,12 @@ json_t *config_of_template(const Template *template)
 
 json_t *config_command(const json_t *config)
 {
+    json_t *entrypoint = json_object_get(config, "entrypoint");
     json_t *argv = json_array();
 
-    json_array_extend(argv, json_object_get(config, "entrypoint"));
+    /* To Docker, [""] means none. */
+    if (json_array_size(entrypoint) != 1 || json_string_length(json_array_get(entrypoint, 0)))
+        json_array_extend(argv, entrypoint);
     json_array_extend(argv, json_object_get(config, "cmd"));
     return argv;
 }

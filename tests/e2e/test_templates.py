@@ -54,6 +54,12 @@ def test_a_server_is_already_up_in_a_new_sandbox(template_server, own, base, int
 
 
 @independent
+def test_an_empty_entrypoint_is_none(template_server, own, base):
+    made = build(own, f'FROM {base}\nENTRYPOINT [""]\nCMD ["echo", "alone"]').succeed()
+    assert Berth(template_server.variables).ok("run", "--template", made.tag) == "alone"
+
+
+@independent
 def test_a_start_command_that_never_gets_ready_fails_the_build(own, base):
     never = {"command": ["sh", "-c", "echo no such port"], "ready": ["false"], "timeout": "2s"}
     failed = build(own, f"FROM {base}", start=never)
