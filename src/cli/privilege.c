@@ -2,6 +2,7 @@
 
 #include <grp.h>
 #include <linux/capability.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
@@ -44,6 +45,10 @@ bool privilege_gain(const Settings *settings, const char *why, Error **err)
     AUTO_BUFFER Buffer kept = { 0 };
     __attribute__((cleanup(text_list_free))) TextList words = { 0 };
     list_kept_variables(&kept);
+    for (size_t i = 0; i < settings->build.arguments.count; i++) {
+        if (!strpbrk(settings->build.arguments.items[i], "=,"))
+            keep_variable(&kept, settings->build.arguments.items[i]);
+    }
     text_list_add(&words, "sudo");
     text_list_add(&words, "--user=root");
     if (kept.len)

@@ -4,7 +4,7 @@ import json
 import signal
 
 import pytest
-from cli_support import state_directory
+from cli_support import account, finish, state_directory
 from egress_support import GOOD, policy
 from everyday_support import Berth
 from lifecycle_support import checkpoint, shelving
@@ -233,3 +233,23 @@ def test_one_command_builds_without_a_server(tmp_path):
         (shown,) = json.loads(berth.ok("template", "inspect", "app:1"))
     assert shown["start"]["ready"] == ["ls", "/up"] and shown["resources"]["memory_mib"] == 256
     assert shown["network_policy"]["egress"]["allow"] == [{"domain": GOOD}]
+
+
+@independent
+def test_a_user_builds_through_sudo():
+    with account() as user, state_directory() as state:
+        context = user.home / "context"
+        base_image().write_layout(context / "layout")
+        (context / "Dockerfile").write_text("FROM base\nARG V=unset\nCOPY note /\nRUN echo $V >v")
+        (context / "note").write_text("copied\n")
+        chosen = {"BERTH_ENABLE_RUNTIME": "container", "BERTH_DEFAULT_RUNTIME": runtime().name}
+        variables = {"BERTH_STATE_DIR": str(state), "V": "inherited", **chosen}
+
+        def berth(*words):
+            return finish([*user.as_user, "env", "-C", context, user.binary], *words, env=variables)
+
+        assert berth("template", "import", "-t", "base", "layout").returncode == 0
+        assert berth("template", "build", "-t", "app", "--build-arg", "V", ".").returncode == 0
+        assert berth("run", "--template", "app", "cat", "note", "v").stdout == "copied\ninherited\n"
+        (context / "note").chmod(0o600)
+        assert "Permission denied" in berth("template", "build", "-t", "app", ".").stderr
