@@ -30,6 +30,17 @@ extern const Member hardware_members[];
 Hardware hardware_for(const Runtime *runtime, const Engine *engine, const Template *template,
                       int64_t vcpus, int64_t memory_mib);
 
+/* Lets a caller end a long wait. Without a function it never does. */
+typedef struct {
+    bool (*has_stopped)(void *context);
+    void *context;
+} Patience;
+
+static inline bool patience_has_ended(Patience patience)
+{
+    return patience.has_stopped && patience.has_stopped(patience.context);
+}
+
 struct Machine {
     Runtime *runtime;
     const RuntimeOps *ops;
@@ -48,6 +59,7 @@ struct Machine {
     bool has_disk_rate;  /* whether the VMM is known to keep to `disk_rate` */
     DiskRate disk_rate;
     char hostname[64]; /* the last one that machine_renew gave */
+    Patience patience; /* for its calls */
 };
 
 #define MACHINE_MEMORY_FILE "memory"

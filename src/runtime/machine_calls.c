@@ -31,7 +31,7 @@ static bool await_call(Machine *machine, LinkCall *call, int64_t deadline, Error
     int64_t start = clock_monotonic();
     int64_t nudge_at = start + NUDGE_INTERVAL;
 
-    while (clock_monotonic() < deadline &&
+    while (clock_monotonic() < deadline && !patience_has_ended(machine->patience) &&
            !guest_link_has_outcome(call, deadline_in(HELD_CHECK_INTERVAL))) {
         if (!keep_going(machine, clock_monotonic() - start, err)) {
             guest_link_await(call, 0, NULL);

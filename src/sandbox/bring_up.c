@@ -44,7 +44,7 @@ static Machine *bring_up_clone(Sandbox *sandbox, const SandboxRecord *record, Sh
         has_start && !id_is_set(disk) && disk_mib == defaults_disk_mib(shape->template);
     AUTO_MACHINE Machine *machine = obtain(sandbox, shape, disk, disk_mib, record->hostname, err);
     if (!machine || !has_start || shape->is_warm ||
-        template_start(sandbox->service, shape->template, record, machine, &failure))
+        template_start(sandbox->service, shape, record, machine, &failure))
         return TAKE(machine);
     if (!id_is_set(disk)) {
         error_move(err, &failure);
@@ -72,7 +72,7 @@ static bool find_shape(Sandbox *sandbox, const SandboxRecord *record, const Snap
 Machine *bring_up_fresh(Sandbox *sandbox, Id disk, Error **err)
 {
     AUTO_SANDBOX_RECORD SandboxRecord record = sandbox_current(sandbox);
-    Shape shape;
+    Shape shape = { 0 };
 
     if (!find_shape(sandbox, &record, NULL, &shape, err))
         return NULL;
@@ -83,7 +83,7 @@ static Machine *bring_up_disk(Sandbox *sandbox, const Snapshot *snapshot, Snapsh
                               Error **err)
 {
     AUTO_SANDBOX_RECORD SandboxRecord record = sandbox_current(sandbox);
-    Shape shape;
+    Shape shape = { 0 };
 
     if ((trust == SNAPSHOT_UNVERIFIED &&
          !snapshot_verify(sandbox->service->runtime, snapshot, err)) ||

@@ -139,7 +139,7 @@ static bool capture_boot(Service *service, const Shape *shape, Id id, Snapshot *
 
     /* Flushed, or each clone would write the same blocks for itself a few seconds later. */
     if (!machine || !machine_warm(machine, shape->template->user, first_commands, err) ||
-        (shape->is_warm && !template_start(service, shape->template, NULL, machine, err)) ||
+        (shape->is_warm && !template_start(service, shape, NULL, machine, err)) ||
         !machine_flush(machine, true, deadline_in(BOOT_TIME), err))
         return false;
     guest_link_close(TAKE(machine->link));
@@ -221,7 +221,7 @@ Machine *shapes_clone(Shapes *shapes, const Shape *shape, Error **err)
         AUTO_MACHINE Machine *machine =
             container_start(shapes->service->runtime, &hardware, (Id){ 0 }, NULL, err);
         return machine && (!shape->is_warm ||
-                           template_start(shapes->service, shape->template, NULL, machine, err))
+                           template_start(shapes->service, shape, NULL, machine, err))
                    ? TAKE(machine)
                    : NULL;
     }

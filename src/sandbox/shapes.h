@@ -9,7 +9,8 @@ typedef struct {
     const Template *template;
     int64_t vcpus;
     int64_t memory_mib;
-    bool is_warm; /* the start command has run, so its disk cannot be replaced */
+    bool is_warm;      /* the start command has run, so its disk cannot be replaced */
+    Patience patience; /* for the start command */
 } Shape;
 
 /* Its members are borrowed. */

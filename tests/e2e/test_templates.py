@@ -59,6 +59,16 @@ def test_an_empty_entrypoint_is_none(template_server, own, base):
     assert Berth(template_server.variables).ok("run", "--template", made.tag) == "alone"
 
 
+@pytest.mark.parametrize("rest", ["false", "sleep 3600"], ids=["failing", "hanging"])
+def test_a_build_can_be_canceled_while_it_waits_for_readiness(own, base, internet, rest):
+    check = ["sh", "-c", f"wget -qO- http://{GOOD}/; {rest}"]
+    start = {"command": ["true"], "ready": check, "timeout": "30m"}
+    waiting = build(own, f"FROM {base}", start=start, defaults={"network_policy": policy(GOOD)})
+    wait_until(lambda: internet.site.connections, "the check")
+    own.post(f"{waiting.path}:cancel").expect(200)
+    assert waiting.finish()["state"] == "canceled"
+
+
 @independent
 def test_a_start_command_that_never_gets_ready_fails_the_build(own, base):
     never = {"command": ["sh", "-c", "echo no such port"], "ready": ["false"], "timeout": "2s"}

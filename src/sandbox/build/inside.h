@@ -72,6 +72,7 @@ void build_log(Build *build, Bytes text);
 PRINTF_LIKE(2) void build_say(Build *build, const char *format, ...);
 /* False once it is canceled or overdue, or the server stops. */
 bool build_goes_on(const Build *build, Error **err);
+bool build_has_stopped(void *build);
 /* Takes over the hold on a template, which may be NULL. */
 const Template *build_keep(Build *build, const Template *template);
 /* What the order asks for, ready to be tagged. */

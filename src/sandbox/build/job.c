@@ -45,6 +45,11 @@ bool build_goes_on(const Build *build, Error **err)
            error_set(err, ERR_PRECONDITION, "the build took longer than --build-timeout allows");
 }
 
+bool build_has_stopped(void *build)
+{
+    return !build_goes_on(build, NULL);
+}
+
 const Template *build_keep(Build *build, const Template *template)
 {
     if (template)
@@ -93,6 +98,7 @@ static bool try_start(Build *build, const Template *template, Error **err)
         build_keep(build, library_recall(service, build->org_id, key)))
         return true;
     Shape shape = defaults_shape(service, template, engine);
+    shape.patience = (Patience){ build_has_stopped, build };
     build_say(build, "running the start command");
     return shapes_prepare(service->shapes, &shape, err) &&
            library_remember(service, build->org_id, key, template, err);

@@ -65,16 +65,11 @@ static bool create(BuildStage *stage, Error **err)
            error_wrap(err, "start a sandbox");
 }
 
-static bool has_stopped(void *build)
-{
-    return !build_goes_on(build, NULL);
-}
-
 bool stage_access(BuildStage *stage, FileAccess *out, Error **err)
 {
     if (!id_is_set(stage->sandbox) && !create(stage, err))
         return false;
-    *out = (FileAccess){ stage->build->service,  BUILDERS, stage->sandbox, "0", has_stopped,
+    *out = (FileAccess){ stage->build->service,  BUILDERS, stage->sandbox, "0", build_has_stopped,
                          .context = stage->build };
     return true;
 }

@@ -21,7 +21,7 @@ Shape defaults_shape(const Service *service, const Template *template, const Eng
 
     return (Shape){ engine, template, json_get_int(defaults, "vcpus") ?: DEFAULT_VCPUS,
                     MIN_OF(memory_mib, service->settings.max_memory_mib),
-                    template_has_start(template) };
+                    .is_warm = template_has_start(template) };
 }
 
 void defaults_apply(const Service *service, const Template *template, SandboxRecord *record)

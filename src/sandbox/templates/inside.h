@@ -62,7 +62,7 @@ int64_t defaults_disk_mib(const Template *template);
 bool template_has_start(const Template *template);
 /* Runs the start command in a machine that the gateway does not serve yet, and waits until it is
  * ready. Meanwhile the machine has the network of `sandbox`, or with NULL the template's. */
-bool template_start(Service *service, const Template *template, const SandboxRecord *sandbox,
+bool template_start(Service *service, const Shape *shape, const SandboxRecord *sandbox,
                     Machine *machine, Error **err);
 
 /* pools.c: the default pool and those of tags. */

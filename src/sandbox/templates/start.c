@@ -33,7 +33,8 @@ static bool await_ready(const Service *service, Machine *machine, LinkMessage ho
         how.time = (uint64_t)MAX_OF(deadline - clock_monotonic(), SECOND);
         if (run(machine, how, json_object_get(start, "ready"), deadline + MINUTE, &failure))
             return true;
-        if (failure->kind == ERR_UNAVAILABLE || failure->kind == ERR_NOT_FOUND || service->stopping)
+        if (failure->kind == ERR_UNAVAILABLE || failure->kind == ERR_NOT_FOUND ||
+            service->stopping || patience_has_ended(machine->patience))
             return error_move(err, &failure) || error_wrap(err, "the readiness check");
         if (clock_monotonic() >= deadline)
             return error_set(err, ERR_PRECONDITION,
@@ -63,9 +64,10 @@ static bool start_and_await(Service *service, const Template *template,
     return !json_object_get(start, "ready") || await_ready(service, machine, how, start, err);
 }
 
-bool template_start(Service *service, const Template *template, const SandboxRecord *sandbox,
+bool template_start(Service *service, const Shape *shape, const SandboxRecord *sandbox,
                     Machine *machine, Error **err)
 {
+    const Template *template = shape->template;
     AUTO_SANDBOX_RECORD SandboxRecord own = { .id = id_new(),
                                               .org_id = json_get_id(template->manifest, "org_id") };
     const SandboxRecord *network = sandbox ? sandbox : &own;
@@ -74,7 +76,9 @@ bool template_start(Service *service, const Template *template, const SandboxRec
     if (!egress_furnish(service, &own, NULL, err) ||
         !egress_lend_to_machine(service, network, machine, err))
         return false;
+    machine->patience = shape->patience;
     bool is_ready = start_and_await(service, template, network, machine, err);
+    machine->patience = (Patience){ 0 };
     egress_take_back(service, network, machine);
     /* It is the template's doing, and no fault of the host. */
     if (!is_ready && err && (*err)->kind != ERR_UNAVAILABLE)
