@@ -85,7 +85,7 @@ static bool find_user(Bytes passwd, Bytes key, Account *out)
         if (!same(key, bytes_of_text("root")) && !parse_id(key, &entry.id))
             return false;
         entry.fields[PASSWD_NAME] = entry.id ? key : bytes_of_text("root");
-        out->gid = entry.id;
+        out->gid = 0;
     }
     out->uid = entry.id;
     out->name = text_or(entry.fields[PASSWD_NAME], "");

@@ -69,12 +69,16 @@ CASES = {
         COPY --chown=app tree /by-name/made
         COPY --chown=app:staff plain.txt /by-names
         COPY --chown=55:66 plain.txt /by-number/
+        COPY --chown=55 plain.txt /by-unknown-uid
+        COPY --chown=1200 plain.txt /by-known-uid
         COPY --chmod=751 plain.txt /moded
         USER app
         COPY other.txt /still-roots
         RUN id >/home/app/id && touch /tmp/mine
         USER 1200:50
         RUN id -g >/home/app/gid
+        USER 1001
+        RUN id -g >/tmp/gid-without-entry
     """,
     "add": """
         FROM BASE

@@ -63,9 +63,14 @@ static bool send_entry(Upload *upload, const Copy *copy, const Source *source,
 
 static bool begin(Upload *upload, const Copy *copy, const char *directory, Error **err)
 {
+    /* To Docker a bare number is also the gid, whatever /etc/passwd says. */
+    bool is_number = *copy->owner && !copy->owner[strspn(copy->owner, "0123456789")];
+    AUTO_FREE char *owner =
+        is_number ? xasprintf("%s:%s", copy->owner, copy->owner) : xstrdup(copy->owner);
+
     return upload_begin(
         upload, &copy->access,
-        &(FileRequest){ FILE_UNPACK, FILE_EXACT, .path = directory, .new_path = copy->owner }, err);
+        &(FileRequest){ FILE_UNPACK, FILE_EXACT, .path = directory, .new_path = owner }, err);
 }
 
 static bool finish(Upload *upload, Error **err)

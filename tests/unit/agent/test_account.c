@@ -44,7 +44,7 @@ static void names_and_numbers_resolve(void **state)
     assert_resolves("1000", true, "user 1000:1000 /home/user /bin/zsh 1000 27 50");
     assert_resolves("users:staff", true, "users 1001:50 /home/users /bin/dash 50 27");
     assert_resolves("bare:33", true, "bare 1002:33 / /bin/sh 33");
-    assert_resolves("4242", true, "4242 4242:4242 / /bin/sh 4242");
+    assert_resolves("4242", true, "4242 4242:0 / /bin/sh 0");
 }
 
 static void root_and_numbers_need_no_files(void **state)
