@@ -343,6 +343,7 @@ def test_a_whole_root_can_be_added(server, api):
     [
         ("RUN true", "line 1: only ARG can come before the first FROM"),
         ("FROM x\n\n# note\nRUNN true", "line 4: RUNN is no instruction"),
+        ("# note\rFROM x\r", "line 1: lines must end with LF or CRLF"),
         ("FROM x\nONBUILD RUN true", "line 2: ONBUILD is not supported"),
         ("FROM x\nRUN a \\\n b\nRUN --mount=type=cache true", "line 4: RUN --mount is not"),
         ("FROM x\nRUN <<EOF\ntrue", "line 2: no line ends the heredoc EOF"),

@@ -15,6 +15,9 @@ static bool add_rule(Ignores *ignores, char *line, Error **err)
 {
     int deep_wildcards = 0;
 
+    const char *stray = strchr(line, '\r');
+    if (stray && stray[strspn(stray, BLANKS)])
+        return error_set(err, ERR_INVALID, "lines must end with LF or CRLF, not with CR alone");
     if (*line == '#')
         return true;
     line += strspn(line, BLANKS);

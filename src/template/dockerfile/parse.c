@@ -60,6 +60,9 @@ static bool normalize(Parser *parser, Bytes text, Buffer *out)
 
     if (text.len >= 3 && memcmp(text.data, "\xef\xbb\xbf", 3) == 0)
         bytes_take(&text, 3, &letter);
+    if (text.len && !memchr(text.data, '\n', text.len) && memchr(text.data, '\r', text.len - 1))
+        return error_set(parser->err, ERR_INVALID,
+                         "lines must end with LF or CRLF, not with CR alone");
     for (parser->first_line = 1; text.len; parser->first_line += *letter.data == '\n') {
         size_t len = *text.data ? utf8_character_len(text) : 0;
         if (!len)

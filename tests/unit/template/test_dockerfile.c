@@ -92,6 +92,7 @@ static void ignores_paths(void **unused)
                                                          "a\0",
                                         4 },
                                &ignores, NULL));
+    assert_false(ignores_parse(bytes_of_text("# note\rsecret\r"), &ignores, NULL));
     assert_true(ignores_parse(bytes_of_text("*\n!a/*/c"), &ignores, NULL));
     assert_true(ignores_may_spare(&ignores, "a/b"));
     assert_false(ignores_may_spare(&ignores, "b"));
