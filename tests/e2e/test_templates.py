@@ -45,6 +45,9 @@ def test_a_server_is_already_up_in_a_new_sandbox(template_server, own, base, int
         two.action("start")
         assert two.output(ASK) == two.output("sed -n '2,$p' /starts") != first
 
+    with template_server.create(template=name, network_policy=policy()) as closed:
+        assert closed.output("cat /www/fetched") == "served"
+
     # With another disk it starts anew, and then has only the sandbox's own network.
     cold = {"resources": {"disk_mib": 200}, "network_policy": policy()}
     internet.reset()
