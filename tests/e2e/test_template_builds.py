@@ -1,5 +1,6 @@
 """Builds as jobs: their cache, log, network, cancellation and end."""
 
+import json
 import signal
 
 import pytest
@@ -59,6 +60,23 @@ def test_a_change_rebuilds_from_its_step_and_no_earlier(own, base):
     assert steps_run(attempt(a="changed")) == every[1:]
     assert steps_run(attempt(mode=0o755)) == every[1:]
     assert steps_run(attempt(no_cache=True)) == every
+
+
+def test_the_cache_heeds_what_a_profile_does_in_a_step(reconfigure, tmp_path):
+    profiles = {"env": {"env": {"M": "mirror"}}, "setup": {"setup": "echo set up >/note"}}
+    allow = {"allow": [{"domain": GOOD}]}
+    defined = {name: allow | more for name, more in {"plain": {}, **profiles}.items()}
+    (tmp_path / "profiles").write_text(json.dumps(defined))
+    api = reconfigure("--egress-profiles", str(tmp_path / "profiles")).api
+    text = f"FROM {load(api, base_image()).succeed().tag}\nRUN echo ran with $M $(cat /note)"
+
+    def attempt(profile: str) -> list[str]:
+        return steps_run(build(api, text, headers={"X-Space-Egress-Profiles": f"+{profile}"}))
+
+    assert steps_run(build(api, text)) == ["with"]
+    assert attempt("plain") == []
+    assert attempt("env") == ["with mirror"]
+    assert attempt("setup") == ["with set up"]
 
 
 def test_no_organization_sees_anothers_builds_or_cache(template_server, own):

@@ -1,5 +1,6 @@
 /* A stage's sandboxes, and the cache of its steps: one snapshot of the disk after each. */
 #include "sandbox/build/inside.h"
+#include "sandbox/egress/inside.h"
 #include "sandbox/sandboxes.h"
 #include "sandbox/snapshots.h"
 
@@ -80,6 +81,23 @@ char *stage_key(const BuildStage *stage)
     return xstrdup(id_is_set(stage->snapshot) ? stage->snapshot.text : stage->base->digest);
 }
 
+/* What the egress profiles do inside a sandbox. Where they let it connect does not count. */
+static json_t *profile_effects(const Build *build)
+{
+    const json_t *builder = json_object_get(build->order, "builder");
+    AUTO_SANDBOX_RECORD SandboxRecord record = build_sandbox_record(build);
+    json_t *effects = json_array();
+    const char *name;
+    json_t *profile;
+
+    egress_furnish(build->service, &record, json_object_get(builder, "profiles"), NULL);
+    json_object_foreach (record.egress_profiles, name, profile) {
+        json_array_append_new(effects, json_deep_copy(json_object_get(profile, "env")));
+        json_array_append_new(effects, json_deep_copy(json_object_get(profile, "setup")));
+    }
+    return effects;
+}
+
 /* A snapshot keeps its disk's size, and a VM's never starts as a container. */
 static char *label_for(const BuildStage *stage, json_t *description)
 {
@@ -88,8 +106,9 @@ static char *label_for(const BuildStage *stage, json_t *description)
     const Engine *engine =
         engine_choose_named(build->service->runtime, json_get_text(builder, "runtime"), NULL);
     AUTO_FREE char *key = stage_key(stage);
-    AUTO_JSON json_t *all = json_pack("[s b I o]", key, engine && engine->kind == ENGINE_CONTAINER,
-                                      (json_int_t)json_get_int(builder, "disk_mib"), description);
+    AUTO_JSON json_t *all = json_pack(
+        "[s b I o o]", key, engine && engine->kind == ENGINE_CONTAINER,
+        (json_int_t)json_get_int(builder, "disk_mib"), profile_effects(build), description);
 
     return xasprintf("%s/%s", build->org_id.text, manifest_digest(all).hex);
 }
