@@ -25,15 +25,15 @@ test-unit:
 	@scripts/as-root scripts/test-unit $(UNIT_ARGS)
 
 test-e2e:
-	@scripts/setup build run test python images
+	@scripts/setup build run test python images clients
 	@scripts/build
-	@scripts/as-root build/berth init
+	@scripts/as-root build/berth init seed code-interpreter-v1
 	@scripts/as-root scripts/test-e2e '$(or $(RUNTIMES),container qemu)' $(PYTEST_ARGS)
 
 test-kvm:
-	@scripts/setup build run python
+	@scripts/setup build run test python images clients
 	@scripts/build
-	@scripts/as-root build/berth init
+	@scripts/as-root build/berth init seed code-interpreter-v1
 	@scripts/as-root $(PYTHON) -m tests.kvm $(if $(FIRECRACKER),--firecracker '$(FIRECRACKER)') \
 		--runtimes '$(RUNTIMES)' $(if $(JOBS),--jobs '$(JOBS)') $(if $(RESUME),--resume) \
 		$(KVM_ARGS) -- $(PYTEST_ARGS)
@@ -43,13 +43,13 @@ fuzz:
 	@scripts/fuzz $(or $(SECONDS_EACH),60)
 
 bench:
-	@scripts/setup build run bench python images
+	@scripts/setup build run bench python images clients
 	@scripts/build
-	@scripts/as-root build/berth init
+	@scripts/as-root build/berth init seed code-interpreter-v1
 	@scripts/as-root $(PYTHON) -m bench $(BENCH_ARGS)
 
 lint:
-	@scripts/setup build test lint python
+	@scripts/setup build test lint python clients
 	@scripts/lint
 
 format:

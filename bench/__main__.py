@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Callable
 
-from bench import commands, container, egress, idle, lasting, templates, transfers
+from bench import commands, container, e2b, egress, idle, lasting, templates, transfers
 from bench.host import describe_host, find_runtimes
 from bench.report import Report
 
@@ -16,6 +16,7 @@ VM_SUITES: Suites = {
     "suspend": lasting.run_suspend,
     "fork": lasting.run_fork,
     "templates": templates.run,
+    "e2b": e2b.run,
 }
 CONTAINER_SUITES: Suites = {
     "creates": container.run_creates,
@@ -24,6 +25,7 @@ CONTAINER_SUITES: Suites = {
     "transfers": transfers.run,
     "egress": egress.run,
     "templates": templates.run,
+    "e2b": e2b.run,
 }
 QEMU_SUITES: Suites = {**VM_SUITES, "transfers": transfers.run}
 SUITES = {"fc": VM_SUITES, "qemu": QEMU_SUITES, "container": CONTAINER_SUITES}

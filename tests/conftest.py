@@ -7,7 +7,13 @@ from pathlib import Path
 import pytest
 
 pytest.register_assert_rewrite(
-    "harness", "crash_support", "egress_support", "files_support", "lifecycle_support", "template_support"
+    "harness",
+    "crash_support",
+    "e2b_support",
+    "egress_support",
+    "files_support",
+    "lifecycle_support",
+    "template_support",
 )
 
 from harness import Server, berth_binary, can, isolate, runtime, runtimes, scaled  # noqa: E402

@@ -170,8 +170,12 @@ static bool execute(void *context, Error **err)
     if (!request || !client_send(execution->client,
                                  (Transfer){ "POST", path, .body = request, .reader = read_events,
                                              .context = execution },
-                                 &reply, err))
+                                 &reply, err)) {
+        /* The interpreter refuses in plain text. */
+        if (reply.status / 100 == 4 && reply.body.len && *reply.body.data != '{')
+            error_fill(err, ERR_PRECONDITION, "%.1000s", buffer_text(&reply.body));
         return false;
+    }
     if (!execution->has_ended)
         return error_set(err, ERR_UNAVAILABLE, "the interpreter's answer broke off");
     return !execution->status ||

@@ -30,10 +30,11 @@ typedef struct Saved {
 
 struct Shapes {
     Service *service;
-    /* One at a time, since each takes all of its memory. Start commands, which may be slow, hold
-     * up only one another. */
-    pthread_mutex_t boot_locks[2];
     pthread_mutex_t lock;
+    pthread_cond_t changed;
+    /* The lanes in use. Each boots one at a time, since that takes all of its memory. Start
+     * commands, which may be slow, have a lane for each organization. */
+    json_t *lanes;
     Saved *saved; /* the most recently used first */
 };
 
@@ -90,10 +91,8 @@ Shapes *shapes_open(Service *service, Error **err)
         return NULL;
 
     Shapes *shapes = xcalloc(1, sizeof *shapes);
-    *shapes = (Shapes){ service,
-                        { PTHREAD_MUTEX_INITIALIZER, PTHREAD_MUTEX_INITIALIZER },
-                        PTHREAD_MUTEX_INITIALIZER,
-                        NULL };
+    *shapes = (Shapes){ service, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER,
+                        .lanes = json_object() };
     for (size_t i = 0; i < json_array_size(rows); i++) {
         Id id = json_get_id(json_array_get(rows, i), "snapshot_id");
         AUTO_SNAPSHOT Snapshot snapshot = { 0 };
@@ -169,15 +168,34 @@ static Saved *boot(Shapes *shapes, const Shape *shape, Error **err)
     return NULL;
 }
 
+static bool enter_lane(Shapes *shapes, const char *lane, Patience patience, Error **err)
+{
+    LOCK_SCOPE(&shapes->lock);
+
+    while (json_object_get(shapes->lanes, lane)) {
+        if (patience_has_ended(patience))
+            return error_set(err, ERR_CONFLICT, "the wait for another template's start was ended");
+        cond_wait_until(&shapes->changed, &shapes->lock, deadline_in(100 * MILLISECOND));
+    }
+    return json_object_set_new(shapes->lanes, lane, json_true()) == 0;
+}
+
 static Saved *obtain(Shapes *shapes, const Shape *shape, Error **err)
 {
     Saved *saved = use(shapes, shape);
     if (saved)
         return saved;
 
-    LOCK_SCOPE(&shapes->boot_locks[shape->is_warm]);
-    saved = use(shapes, shape);
-    return saved ? saved : boot(shapes, shape, err);
+    const char *lane =
+        shape->is_warm ? json_get_text(shape->template->manifest, "org_id") ?: "built-in" : "cold";
+    if (!enter_lane(shapes, lane, shape->patience, err))
+        return NULL;
+    saved = use(shapes, shape) ?: boot(shapes, shape, err);
+
+    LOCK_SCOPE(&shapes->lock);
+    json_object_del(shapes->lanes, lane);
+    pthread_cond_broadcast(&shapes->changed);
+    return saved;
 }
 
 bool shapes_prepare(Shapes *shapes, const Shape *shape, Error **err)

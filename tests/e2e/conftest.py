@@ -112,6 +112,13 @@ def template_server(shared_internet: Internet) -> Iterator[Server]:
 
 
 @pytest.fixture(scope="session")
+def e2b_server(shared_internet: Internet) -> Iterator[Server]:
+    """As egress_server. It boots the code interpreter once for all who need that."""
+    with Server("--pool", "0", *shared_internet.flags) as shared:
+        yield shared
+
+
+@pytest.fixture(scope="session")
 def egress_sandbox(egress_server: Server) -> Iterator[Sandbox]:
     with egress_server.create() as shared:
         yield shared

@@ -106,7 +106,11 @@ def variant(api: Client, reference: str) -> Json:
 
 # What a runtime provides, and so differs between any two.
 PROVIDED = ("etc/hostname", "etc/hosts", "etc/resolv.conf", "etc/machine-id", "etc/mtab")
-PACK = ["sh", "-c", "ls -A | grep -vxE 'dev|proc|sys|run' | tr '\\n' '\\0' | xargs -0 busybox tar c"]
+PACK = [
+    "sh",
+    "-c",
+    "ls -A | grep -vxE 'dev|proc|sys|run' | tr '\\n' '\\0' | xargs -0 busybox tar c",
+]
 
 
 def tree_of(packed: bytes) -> dict[str, tuple[object, ...]]:
@@ -118,7 +122,13 @@ def tree_of(packed: bytes) -> dict[str, tuple[object, ...]]:
             content = archive.extractfile(member).read() if is_file else member.linkname.encode()
             shown = content if len(content) < 200 else sha256(content)
             kind = "file" if is_file else "directory" if member.isdir() else "link"
-            tree[os.path.normpath(member.name)] = (kind, oct(member.mode), member.uid, member.gid, shown)
+            tree[os.path.normpath(member.name)] = (
+                kind,
+                oct(member.mode),
+                member.uid,
+                member.gid,
+                shown,
+            )
     return {name: facts for name, facts in tree.items() if name not in PROVIDED}
 
 

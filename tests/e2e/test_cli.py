@@ -14,13 +14,16 @@ pytestmark = pytest.mark.runtime_independent
 
 RUNTIME_COMMANDS = ["runtime list", "runtime install", "runtime default"]
 COMMANDS = [
-    *["run", "create", "ls", "inspect", "exec", "shell", "logs", "cp", "port"],
+    *["run", "run-code", "create", "ls", "inspect", "exec", "shell", "logs", "cp", "port"],
     *["pause", "suspend", "wake", "stop", "start", "snapshot", "snapshots", "rollback", "fork"],
     *["rm", "record", "policy", "secret set", "secret ls", "secret rm"],
-    *(f"template {word}" for word in "build import ls inspect tag pool rm prune".split()),
+    *(
+        f"template {word}"
+        for word in ["build", "import", "ls", "inspect", "tag", "pool", "rm", "prune"]
+    ),
     *["serve", "env", "init", *RUNTIME_COMMANDS, "doctor", "destroy", "completion"],
 ]
-LISTED = r"^  ([a-z ]+?) +[A-Z]"
+LISTED = r"^  ([a-z -]+?) +[A-Z]"
 MANUAL = Path(__file__).resolve().parents[2] / "docs/cli.md"
 
 

@@ -372,6 +372,9 @@ def test_real_replies_of_every_operation_fit_the_document(server, full):
     visit_platform(tour, server.credentials)
     assert tour.call("listRuntimes")["data"]
     visit_templates(tour)
+    with server.create(template="code-interpreter-v1") as interpreting:
+        tour.ids["sandbox_id"] = interpreting.id
+        assert '"42"' in tour.call("runCode", {"code": "6 * 7", "language": "python"})
 
     tour.operate("createSandbox", NO_SUCH_TEMPLATE, "failed")
     assert tour.call("getSandbox")["failure_code"]

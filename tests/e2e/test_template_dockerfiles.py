@@ -218,10 +218,14 @@ def in_berths_words(config: dict) -> dict:
     "case", [name if name == "stages" else pytest.param(name, marks=independent) for name in CASES]
 )
 def test_as_buildah_makes_it(server, api, base, context, case):
-    (context / "Dockerfile").write_text(CASES[case].replace("BASE", base).replace(f"_{base}", "_BASE"))
+    (context / "Dockerfile").write_text(
+        CASES[case].replace("BASE", base).replace(f"_{base}", "_BASE")
+    )
     wanted_tree, wanted_config = with_buildah(context)
     name = new_name()
-    Berth(server.variables).ok("template", "build", "-t", name, "--build-arg", "GIVEN=given", context)
+    Berth(server.variables).ok(
+        "template", "build", "-t", name, "--build-arg", "GIVEN=given", context
+    )
 
     config = variant(api, name)["config"]
     config["healthcheck"] = (config["healthcheck"] or {}).get("test")
@@ -231,7 +235,9 @@ def test_as_buildah_makes_it(server, api, base, context, case):
     with server.create(template=name) as sandbox:
         # buildah makes a volume's directory, and Docker's builder does not.
         volumes = {path.lstrip("/") for path in config["volumes"]}
-        assert tree_in(sandbox) == {key: facts for key, facts in wanted_tree.items() if key not in volumes}
+        assert tree_in(sandbox) == {
+            key: facts for key, facts in wanted_tree.items() if key not in volumes
+        }
 
 
 HEREDOCS = r"""

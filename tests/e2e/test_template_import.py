@@ -9,8 +9,8 @@ from base64 import b64encode
 from pathlib import Path
 
 import pytest
-from everyday_support import Berth
 from egress_support import GOOD, rules
+from everyday_support import Berth
 from template_support import (
     PASSWORD,
     USER,
@@ -184,7 +184,9 @@ def test_credentials_open_a_registry_and_are_kept_nowhere(server, api, berth, tm
     data = server.state_dir / "data"
     stored = b"".join(path.read_bytes() for path in [*data.glob("*.db*"), *data.glob("builds/*")])
     assert reference.encode() in stored
-    assert not any(secret in stored + server.log.encode() for secret in (encoded, PASSWORD.encode()))
+    assert not any(
+        secret in stored + server.log.encode() for secret in (encoded, PASSWORD.encode())
+    )
 
 
 @independent
@@ -228,7 +230,11 @@ def tampered_save(place: Path) -> bytes:
     config = Image([tar(file("a", "genuine"))]).config()
     listed = [{"Config": "config.json", "Layers": ["layer.tar"]}]
     layer = gzip.compress(tar(file("a", "forged")))
-    return tar(file("manifest.json", json.dumps(listed)), file("config.json", config), file("layer.tar", layer))
+    return tar(
+        file("manifest.json", json.dumps(listed)),
+        file("config.json", config),
+        file("layer.tar", layer),
+    )
 
 
 def of_layer(*entries, **fields):
@@ -240,7 +246,10 @@ HOSTILE = {
     "a layer that climbs": (of_layer(file("../../../escaped")), "leads out of the archive"),
     "a link that climbs": (of_layer(hard_link("a", "../../../etc/passwd")), "leads out"),
     "an archive that climbs": (lambda _: tar(file("a/../../escaped")), "leads out of the archive"),
-    "an archive through a link": (lambda place: tar(symlink("a", str(place)), file("a/escaped")), "symlink"),
+    "an archive through a link": (
+        lambda place: tar(symlink("a", str(place)), file("a/escaped")),
+        "symlink",
+    ),
     "a bomb": (of_layer(ZEROS), "more than the 32 MiB"),
     "a bomb in zstd": (of_layer(ZEROS, compression="zstd"), "32 MiB"),
     "a flood": (of_layer(*(file(f"{n}") for n in range(9000))), "--max-template-mib"),

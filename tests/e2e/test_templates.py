@@ -72,6 +72,19 @@ def test_a_build_can_be_canceled_while_it_waits_for_readiness(own, base, interne
     assert waiting.finish()["state"] == "canceled"
 
 
+@pytest.mark.needs("saved_memory")
+def test_a_check_that_never_passes_holds_up_no_other_organization(
+    template_server, own, base, internet
+):
+    check = ["sh", "-c", f"wget -qO- http://{GOOD}/; false"]
+    start = {"command": ["true"], "ready": check, "timeout": "30m"}
+    stuck = build(own, f"FROM {base}", start=start, defaults={"network_policy": policy(GOOD)})
+    wait_until(lambda: internet.site.connections, "the check")
+    load(template_server.new_organization(), base_image(), start={"command": ["true"]}).succeed()
+    own.post(f"{stuck.path}:cancel").expect(200)
+    assert stuck.finish()["state"] == "canceled"
+
+
 @independent
 def test_a_start_command_that_never_gets_ready_fails_the_build(own, base):
     never = {"command": ["sh", "-c", "echo no such port"], "ready": ["false"], "timeout": "2s"}
@@ -235,11 +248,11 @@ def test_a_pool_follows_its_tag(start_server, internet):
 @independent
 def test_one_command_builds_without_a_server(tmp_path):
     base_image().write_layout(tmp_path / "layout")
-    (tmp_path / "Dockerfile").write_text("FROM base\nRUN echo built >/note\nCMD cat /note")
+    (tmp_path / "Dockerfile").write_text("FROM small\nRUN echo built >/note\nCMD cat /note")
     with state_directory() as state:
         chosen = {"BERTH_ENABLE_RUNTIME": "container", "BERTH_DEFAULT_RUNTIME": runtime().name}
         berth = Berth({"BERTH_STATE_DIR": str(state), **chosen}, tmp_path)
-        berth.ok("template", "import", "-t", "base", "layout")
+        berth.ok("template", "import", "-t", "small", "layout")
         flags = ["--memory-mib", "256", "--default-allow", GOOD, "--start-cmd", "touch /up"]
         berth.ok("template", "build", "-t", "app:1", *flags, "--ready-cmd", '["ls", "/up"]', ".")
         assert berth.ok("run", "--template", "app:1") == "built"
@@ -253,7 +266,7 @@ def test_a_user_builds_through_sudo():
     with account() as user, state_directory() as state:
         context = user.home / "context"
         base_image().write_layout(context / "layout")
-        (context / "Dockerfile").write_text("FROM base\nARG V=unset\nCOPY note /\nRUN echo $V >v")
+        (context / "Dockerfile").write_text("FROM small\nARG V=unset\nCOPY note /\nRUN echo $V >v")
         (context / "note").write_text("copied\n")
         chosen = {"BERTH_ENABLE_RUNTIME": "container", "BERTH_DEFAULT_RUNTIME": runtime().name}
         variables = {"BERTH_STATE_DIR": str(state), "V": "inherited", **chosen}
@@ -261,7 +274,7 @@ def test_a_user_builds_through_sudo():
         def berth(*words):
             return finish([*user.as_user, "env", "-C", context, user.binary], *words, env=variables)
 
-        assert berth("template", "import", "-t", "base", "layout").returncode == 0
+        assert berth("template", "import", "-t", "small", "layout").returncode == 0
         assert berth("template", "build", "-t", "app", "--build-arg", "V", ".").returncode == 0
         assert berth("run", "--template", "app", "cat", "note", "v").stdout == "copied\ninherited\n"
         (context / "note").chmod(0o600)

@@ -1,4 +1,4 @@
-foreach name : ['dns', 'dockerfile', 'hello', 'reply', 'request']
+foreach name : ['dns', 'dockerfile', 'hello', 'multipart', 'reply', 'request']
   if get_option('fuzzers')
     executable(
       name,

@@ -210,14 +210,14 @@ class Server:
         session = self.api.with_token(None).post("/auth/v1/sessions", body).expect(200)
         return self.api.with_token(session["token"])
 
-    def new_organization(self) -> Client:
+    def new_organization(self, surface: str = "native") -> Client:
         """A client with an API key of a new organization."""
         admin = self.log_in()
         name = new_key()
         org = admin.post("/admin/api/v1/orgs", {"name": name}).expect(201)
         path = f"/admin/api/v1/orgs/{org['id']}"
         user = admin.post(f"{path}/users", {"email": f"{name}@example.com"}).expect(201)
-        key = {"name": "test", "allowed_surfaces": ["native"], "user_id": user["id"]}
+        key = {"name": "test", "allowed_surfaces": [surface], "user_id": user["id"]}
         return self.api.with_token(admin.post(f"{path}/api-keys", key).expect(201)["secret"])
 
     def jails(self) -> list[host.Jail]:

@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import sys
+import time
 import traceback
 from collections.abc import Callable
 from functools import partial
@@ -54,11 +55,12 @@ def keep_one_server() -> None:
 
 def main() -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    # Fails if another interpreter has the port.
+    socket.create_server(server.ADDRESS).close()
     python_kernel.preload()
     while True:
-        # Fails, and so ends this loop, if another interpreter has the port.
-        socket.create_server(server.ADDRESS).close()
         keep_one_server()
+        time.sleep(0.2)
         print("the interpreter's server has died, and starts again", file=sys.stderr, flush=True)
 
 

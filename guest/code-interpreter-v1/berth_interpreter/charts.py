@@ -52,7 +52,11 @@ def label_at(axis: Axis, position: float) -> str:
     """The label of the nearest tick where ticks have names, and otherwise the position."""
     ticks = axis.get_majorticklocs()
     formatter = type(axis.get_major_formatter()).__name__
-    if not len(ticks) or formatter not in ("FixedFormatter", "FuncFormatter", "StrCategoryFormatter"):
+    if not len(ticks) or formatter not in (
+        "FixedFormatter",
+        "FuncFormatter",
+        "StrCategoryFormatter",
+    ):
         (value,) = values_on(axis, [position])
         return f"{value:g}" if isinstance(value, float) else value
     return str(axis.get_majorticklabels()[np.abs(ticks - position).argmin()].get_text())

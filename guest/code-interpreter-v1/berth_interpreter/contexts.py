@@ -51,8 +51,9 @@ class Context:
 
     def warm_up(self) -> None:
         """So that the snapshot has a kernel that has been through its loop."""
-        for _ in self.execute("", {}, {}, lambda: False):
-            pass
+        for event in self.execute("", {}, {}, lambda: False):
+            if event["type"] in ("stderr", "error"):
+                print(event, flush=True)
         self.live_kernel().count = 0
 
     def order_for(self, kernel: Kernel, code: str, lasting: dict[str, str]) -> Order:

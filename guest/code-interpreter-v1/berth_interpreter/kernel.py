@@ -132,7 +132,7 @@ class Kernel:
         cause = (
             "the context was restarted or removed"
             if self.is_end_known
-            else "the kernel exited or was killed, perhaps for lack of memory"
+            else "the kernel exited or was killed, for lack of memory or for ignoring an interrupt"
         )
         self.is_end_known = True
         return error_event("KernelDied", f"{cause}; its variables are gone")
@@ -144,12 +144,15 @@ class Kernel:
             return {"type": "died"} if self.has_ended else None
 
     def interrupt(self, has_begun: bool) -> None:
-        """Returns when the code has stopped. It is never killed, which would lose its variables."""
+        """Returns when the code has stopped."""
         due = 0.0
+        sent = 0
         while True:
             if has_begun and time.monotonic() >= due:
-                self.send_signal(signal.SIGINT)
+                is_overdue = sent * INTERRUPT_INTERVAL >= self.language.grace
+                self.send_signal(signal.SIGKILL if is_overdue else signal.SIGINT)
                 due = time.monotonic() + INTERRUPT_INTERVAL
+                sent += 1
             kind = (self.next_event(INTERRUPT_INTERVAL) or {}).get("type")
             if kind in ("done", "died"):
                 return

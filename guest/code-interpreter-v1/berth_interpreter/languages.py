@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 import os
 import re
 import shlex
@@ -54,6 +55,9 @@ def spawn(argv: list[str], fds: list[int]) -> int:
 
 
 class Language:
+    # How long its code may ignore an interrupt before the kernel is killed.
+    grace = math.inf
+
     def start(self, nursery: Nursery, fds: list[int]) -> int:
         return nursery.fork(fds)
 
@@ -65,6 +69,9 @@ class Language:
 
 
 class JavaScript(Language):
+    # Nothing interrupts a loop that follows an await.
+    grace = 5.0
+
     def start(self, nursery: Nursery, fds: list[int]) -> int:
         return spawn(["node", "--no-warnings", str(HERE / "node_kernel.cjs")], fds)
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import io
 import json
 import os
 import random
@@ -172,10 +171,10 @@ def serve(control: socket.socket) -> None:
     signal.signal(signal.SIGINT, link.on_interrupt)
     sys.path[:0] = [""]
     sys.path.append(site.getusersitepackages())
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(line_buffering=True, errors="backslashreplace")
-    # Through a descriptor of its own, so that a child's close of the socket is a real one.
+    sys.stdout, sys.stderr = (
+        os.fdopen(fd, "w", buffering=1, errors="backslashreplace", closefd=False) for fd in (1, 2)
+    )
+    # Not through makefile, which would put off a child's closing of the socket.
     with open(control.fileno(), "rb", closefd=False) as orders:
         for line in orders:
             try:

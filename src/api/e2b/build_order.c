@@ -240,7 +240,7 @@ static json_t *add_base(const ApiCall *call, const Fields *body, Plan *plan, jso
     if (!template) {
         if (!image_reference_check(image, err) || !read_registry(body, image, order, err))
             return NULL;
-        add(plan, "FROM", image);
+        json_object_set_new(add(plan, "FROM", image), "is_image", json_true());
         add_script(plan, "(install what programs for E2B expect)", "provision.sh", "");
         return add_user(plan, "user", err) ? json_object() : NULL;
     }

@@ -68,7 +68,7 @@ static json_t *read_policy_file(const char *path, Error **err)
         return TAKE(policy);
     if (policy)
         error_fill(err, ERR_INVALID, "it has no object \"egress\"");
-    error_prefix(err, "--network-policy %s", path);
+    error_prefix(err, "the policy in %s", path);
     return NULL;
 }
 

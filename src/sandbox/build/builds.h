@@ -10,9 +10,9 @@
  * name one; with no upload, "image" is in a registry.
  *
  * A plan that no Dockerfile gave may say more. With "starts_at_home", the user's home stands in for
- * a missing WORKDIR. An instruction may have "forces" (no cache from here on), a RUN its "user",
- * and a COPY the index of its own context among the order's "uploads". The order's "id" is a
- * reserved one.
+ * a missing WORKDIR, and for the "/" of a FROM that "is_image". An instruction may have "forces"
+ * (no cache from here on), a RUN its "user", and a COPY as "upload" the index of its own context
+ * among the order's "uploads". The order's "id" is a reserved one.
  *
  * A record is {"id", "state", "tags", "image"?, "digest"?, "error"?, "steps", "cached_steps",
  * "builder": its sizes, "created_at", "started_at"?, "completed_at"?}, with an operation's states.

@@ -138,6 +138,10 @@ static bool begin(Plan *plan, Section *section, Error **err)
                                              : config_of_template(stage->base) };
     stage->scope.starts_at_home =
         json_get_bool(json_object_get(plan->build->order, "plan"), "starts_at_home");
+    /* An image that names no directory has that one. */
+    if (json_get_bool(instruction, "is_image") &&
+        text_equal(json_get_text(stage->scope.config, "workdir"), "/"))
+        json_object_del(stage->scope.config, "workdir");
     return !json_object_get(stage->scope.config, "on_build") ||
            error_set(err, ERR_INVALID, "%s has ONBUILD triggers, which are not supported", base);
 }

@@ -140,7 +140,7 @@ bool step_run(BuildStage *stage, const json_t *instruction, Error **err)
     AUTO_JSON json_t *description = read_command(scope, instruction);
     const json_t *argv = json_object_get(description, "argv");
     AUTO_FREE char *cwd = scope->starts_at_home && !json_get_text(scope->config, "workdir")
-                              ? xstrdup("")
+                              ? xstrdup("~/")
                               : scope_path(scope, ".");
 
     if (!json_array_size(argv) || json_dumpb(argv, NULL, 0, 0) > COMMAND_BYTES_MAX)

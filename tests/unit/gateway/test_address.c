@@ -3,6 +3,7 @@
 #include "../unit.h"
 #include "gateway/destination.h"
 #include "gateway/grants.h"
+#include "gateway/range_set.h"
 
 static Address address_of(const char *text)
 {
@@ -113,6 +114,47 @@ static void grants_end_and_the_oldest_makes_room(void **state)
     grants_free(&grants);
 }
 
+static Range draw_range(unsigned *seed)
+{
+    AUTO_FREE char *text = xasprintf("192.0.2.%d/%d", rand_r(seed) % 256, 24 + rand_r(seed) % 9);
+    Range range;
+
+    assert_true(range_parse(text, &range));
+    return range;
+}
+
+static size_t count_holding(const Range *ranges, size_t count, Address address)
+{
+    size_t holding = 0;
+
+    for (size_t i = 0; i < count; i++)
+        holding += range_has(ranges[i], address);
+    return holding;
+}
+
+static void subtraction_leaves_each_other_address_once(void **state)
+{
+    (void)state;
+    for (unsigned round = 0, seed = 1; round < 500; round++) {
+        const Range holes[] = { draw_range(&seed), draw_range(&seed), draw_range(&seed) };
+        Range whole = draw_range(&seed);
+        AUTO_BUFFER Buffer rest = { 0 };
+        AUTO_BUFFER Buffer cut_short = { 0 };
+        assert_true(range_subtract(whole, holes, COUNT_OF(holes), 256, &rest));
+        size_t count = rest.len / sizeof whole;
+        assert_true(!count ||
+                    !range_subtract(whole, holes, COUNT_OF(holes), count - 1, &cut_short));
+
+        Address address = whole.first;
+        for (int last = 0; last < 256; last++) {
+            address.bytes[15] = (uint8_t)last;
+            assert_int_equal(count_holding((const Range *)rest.data, count, address),
+                             range_has(whole, address) &&
+                                 !count_holding(holes, COUNT_OF(holes), address));
+        }
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -121,6 +163,7 @@ int main(void)
         cmocka_unit_test(what_people_type_comes_back_in_canonical_form),
         cmocka_unit_test(the_hosts_loopback_has_a_stand_in),
         cmocka_unit_test(grants_end_and_the_oldest_makes_room),
+        cmocka_unit_test(subtraction_leaves_each_other_address_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -17,11 +17,12 @@ static void a_record_comes_back_and_no_part_of_it_does(void **state)
     file_record_encode(&wire, &sent);
     assert_true(file_header_decode(wire.data, &type, &len));
     assert_int_equal(len, wire.len - FILE_HEADER_SIZE);
+    size_t older_len = 6 * sizeof(uint64_t) + sizeof "/a\xff" + sizeof "";
     buffer_add_text(&wire, "a later version's");
     for (size_t given = 0; given <= wire.len - FILE_HEADER_SIZE; given++)
         assert_int_equal(
             file_record_decode(type, (Bytes){ wire.data + FILE_HEADER_SIZE, given }, &got),
-            given >= len);
+            given >= len || given == older_len);
     assert_int_equal(got.entry.size, sent.entry.size);
     assert_int_equal(got.entry.links, 2);
     assert_string_equal(got.entry.path, sent.entry.path);
@@ -31,7 +32,8 @@ static void a_record_comes_back_and_no_part_of_it_does(void **state)
     assert_false(file_header_decode(wire.data, &type, &len));
 }
 
-/* What decodes lies wholly inside its payload, so encoding it again gives that payload's start. */
+/* What decodes lies wholly inside its payload, so encoding it again gives that payload's start,
+ * and zeros for what an older agent leaves out. */
 static void random_payloads_are_refused_or_understood(void **state)
 {
     int understood = 0;
@@ -49,8 +51,11 @@ static void random_payloads_are_refused_or_understood(void **state)
             continue;
         understood++;
         file_record_encode(&again, &record);
-        assert_true(again.len - FILE_HEADER_SIZE <= len);
-        assert_memory_equal(again.data + FILE_HEADER_SIZE, payload, again.len - FILE_HEADER_SIZE);
+        Bytes rest = { again.data + FILE_HEADER_SIZE, again.len - FILE_HEADER_SIZE };
+        Bytes start;
+        bytes_take(&rest, MIN_OF(len, rest.len), &start);
+        assert_memory_equal(start.data, payload, start.len);
+        assert_true(bytes_all_zero(rest));
     }
     assert_in_range(understood, 5000, 15000);
 }

@@ -139,7 +139,7 @@ static void test_prepare_checks_its_input_and_builds_nothing_twice(void **unused
     MUST(template_prepare(&source, "seed", &failure));
     assert_false(file_exists(scratch, "lock"));
     assert_false(template_prepare(&source, "kernel", &failure));
-    assert_failure(ERR_NOT_FOUND, "choose from: seed");
+    assert_failure(ERR_NOT_FOUND, "choose from: base, code-interpreter-v1, seed");
     for (size_t i = 0; i < COUNT_OF(bad_mirrors); i++) {
         source.mirror = bad_mirrors[i];
         assert_false(template_prepare(&source, "seed", &failure));

@@ -1,0 +1,10 @@
+"use strict";
+
+const js = require("@eslint/js");
+const globals = require("globals");
+
+module.exports = [
+  { ignores: [".venv/", "build*/"] },
+  js.configs.recommended,
+  { languageOptions: { globals: globals.node } },
+];
