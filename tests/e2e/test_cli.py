@@ -164,7 +164,7 @@ def test_env_prints_what_a_shell_can_use(server):
         f"SPACE_API_URL={server.api.url}",
         f"SPACE_DATA_PLANE_URL={server.api.url}",
     ]
-    assert "SSL_CERT_FILE" not in server.variables
+    assert server.variables["SSL_CERT_FILE"] == server.variables["NODE_EXTRA_CA_CERTS"]
 
 
 def test_env_fails_if_its_output_is_lost(server):
