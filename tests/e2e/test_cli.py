@@ -128,7 +128,7 @@ def test_init_needs_no_network_for_a_built_template():
         )
     unknown = run_berth("init", "seed", "weed")
     assert unknown.returncode == 1
-    assert "choose from: seed" in unknown.stderr
+    assert "choose from: base, code-interpreter-v1, seed" in unknown.stderr
 
 
 def test_sudo_is_asked_once_and_keeps_the_settings(tmp_path):

@@ -213,7 +213,7 @@ def test_names_belong_to_an_organization(template_server, own, base):
     for name in ("a", "z", base):
         stranger.request("PUT", f"/v1/templates/{name}/tags/x", {"source": "seed"}).expect(200)
     listed = [each["name"] for each in stranger.items("/v1/templates", limit=1)]
-    assert listed == ["a", "seed", base, "z"]
+    assert listed == ["a", "base", "code-interpreter-v1", "seed", base, "z"]
     assert len(own.get(f"/v1/templates/{base}").expect(200)["variants"]) == 1
 
 
