@@ -3,8 +3,18 @@
 tests/e2e/test_e2b_clients.py starts them, with the variables of `berth env`.
 """
 
+import gc
+
 import pytest
 from e2b import Sandbox
+
+
+@pytest.fixture(autouse=True)
+def collect_only_between_tests():
+    """A dropped stream that is collected during a request deadlocks on httpcore's pool lock."""
+    gc.disable()
+    yield
+    gc.collect()
 
 
 @pytest.fixture

@@ -109,7 +109,7 @@ def test_chunked_body_has_the_same_limit(api):
     ("head", "status"),
     [
         pytest.param(b"nonsense", 400, id="no request line"),
-        pytest.param(b"\x16\x03\x01\x02\x00\x01", 400, id="TLS"),
+        pytest.param(b"\x05\x01\x00", 400, id="SOCKS"),
         pytest.param(b"GET /healthz HTTP/1.1\r\nHost: a\r\nno colon", 400, id="no colon"),
         pytest.param(b"GET /healthz HTTP/1.1\r\nHost: a\r\nA: b\rc", 400, id="bare CR"),
         pytest.param(b"GET /healthz HTTP/1.1\r\nHost: a\r\nA: b\0c", 400, id="NUL"),

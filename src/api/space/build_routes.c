@@ -151,6 +151,6 @@ bool space_build_log(ApiCall *call, Error **err)
     return api_reply(call, 200,
                      json_pack("{so sI sb}", "text",
                                json_stringn(buffer_text(&repaired), repaired.len), "next_offset",
-                               (json_int_t)(offset + len), "ended",
+                               (json_int_t)offset + (json_int_t)len, "ended",
                                !len && build_has_ended(record)));
 }

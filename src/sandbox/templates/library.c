@@ -66,7 +66,8 @@ bool library_open(Service *service, Error **err)
         const json_t *row = json_array_get(rows, i);
         AUTO_ERROR Error *failure = NULL;
         /* One lost image must not keep the other sandboxes from starting. */
-        if (!load(service, json_object_get(row, "doc"), &failure))
+        load(service, json_object_get(row, "doc"), &failure);
+        if (failure)
             log_warning("template sha256:%s cannot be used: %s", json_get_text(row, "digest"),
                         failure->text);
     }
