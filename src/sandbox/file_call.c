@@ -70,6 +70,12 @@ void file_call_nudge(FileCall *call)
     channel_write(call->channel, (Bytes){ header, sizeof header }, 0, NULL);
 }
 
+void file_call_serve(FileCall *call, const FileAccess *access)
+{
+    call->access.is_abandoned = access ? access->is_abandoned : NULL;
+    call->access.context = access ? access->context : NULL;
+}
+
 bool file_call_is_in_reach(FileCall *call)
 {
     return channel_is_in_reach(call->channel);

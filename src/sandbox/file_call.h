@@ -39,6 +39,9 @@ bool file_call_receive(FileCall *call, FileRecordType type, bool or_end, FileRec
 bool file_call_poll(FileCall *call, FileRecordType type, bool or_end, FileRecord *out, Error **err);
 /* Sends a FILE_BUSY at once, whatever waits to be received. */
 void file_call_nudge(FileCall *call);
+/* For one that outlasts its request: whose `is_abandoned` it asks from now on. NULL for nobody's.
+ */
+void file_call_serve(FileCall *call, const FileAccess *access);
 /* False once the sandbox's processes have gone. */
 bool file_call_is_in_reach(FileCall *call);
 /* As channel_rearm. */

@@ -3,6 +3,7 @@
 #include "runtime/disk.h"
 #include "sandbox/capacity.h"
 #include "sandbox/egress/inside.h"
+#include "sandbox/ports.h"
 #include "sandbox/relay.h"
 #include "sandbox/steps.h"
 
@@ -143,13 +144,15 @@ static bool commit(Sandbox *sandbox, const OperationRecord *operation, const Set
     /* Nothing runs in a fresh sandbox before its first command's commit, which syncs this one too.
      * Until then, a power cut only has the create done again. */
     bool is_fresh = operation && operation->action == ACTION_CREATE && !change->inherited;
+    bool is_child = !operation && sandbox->record.state == SANDBOX_CREATING;
 
     /* The sandbox's row comes first, since a fork's child has none yet. */
     Db *db = sandbox->service->db;
     AUTO_ROLLBACK DbTransaction *transaction = db_begin(db, is_fresh ? DB_LAZY : DB_DURABLE, err);
     if (!transaction ||
-        (change->inherited && (!sandbox_record_save(db, old, err) ||
-                               !commands_inherit(db, old, change->inherited, err))) ||
+        ((change->inherited || is_child) && (!sandbox_record_save(db, old, err) ||
+                                             !commands_inherit(db, old, change->inherited, err))) ||
+        (is_child && !ports_inherit(db, old, err)) ||
         !sandbox_commit(sandbox, old, &transaction, err))
         return false;
     if (change->processes_gone || change->inherited)

@@ -99,6 +99,27 @@ bool leases_set(Service *service, Id org_id, Id id, int64_t timeout, LeaseChange
     return save(sandbox, lease, wakes, ends_at, err);
 }
 
+bool lease_give_up(Sandbox *sandbox, Error **err)
+{
+    if (!sandbox->record.is_leased || sandbox->record.state == SANDBOX_RUNNING)
+        return true;
+
+    AUTO_SANDBOX_RECORD SandboxRecord draft = sandbox_draft(sandbox);
+    draft.is_leased = false;
+    draft.ends_at = draft.updated_at = clock_wall();
+    return sandbox_save(sandbox, &draft, DB_DURABLE, err);
+}
+
+bool leases_give_up(Service *service, Id org_id, Id id, Error **err)
+{
+    AUTO_SANDBOX Sandbox *sandbox = registry_find(service, org_id, id, err);
+    if (!sandbox)
+        return false;
+
+    LOCK_SCOPE(&sandbox->lock);
+    return lease_give_up(sandbox, err);
+}
+
 bool leases_set_retention(Service *service, Id org_id, Id id, int64_t retention, Error **err)
 {
     AUTO_SANDBOX Sandbox *sandbox = registry_find(service, org_id, id, err);

@@ -21,9 +21,15 @@ typedef enum {
 /* Makes it end that long from now. One that does not run is ERR_CONFLICT. */
 bool leases_set(Service *service, Id org_id, Id id, int64_t timeout, LeaseChange how, Error **err);
 bool leases_set_retention(Service *service, Id org_id, Id id, int64_t retention, Error **err);
+/* Ends a run that an eviction or a failure has cut short, as a pause would have. */
+bool leases_give_up(Service *service, Id org_id, Id id, Error **err);
 
 /* For this folder: */
 
+struct Sandbox;
+
+/* The same, with its lock. */
+bool lease_give_up(struct Sandbox *sandbox, Error **err);
 /* As policy_next. */
 int64_t lease_next(const SandboxRecord *record, const Lease *lease, int64_t now, Action *action);
 /* Starts or ends the lease in a draft whose state differs from the old one's. */

@@ -64,16 +64,51 @@ static bool has_room(Sandbox *sandbox, Error **err)
                              OPEN_PORTS_MAX));
 }
 
-static bool save(Sandbox *sandbox, const PortRecord *exposure, const json_t *doc, Error **err)
+/* Where traffic is public, only its record keeps a port closed. */
+static bool is_open_by_default(const SandboxRecord *record)
 {
-    Db *db = sandbox->service->db;
+    return json_get_bool(record->traffic, "is_public");
+}
 
+static bool put(Db *db, Id sandbox_id, const PortRecord *exposure, const json_t *doc, Error **err)
+{
     return db_run(db, err,
                   "INSERT INTO exposures (sandbox_id, port, closed_at, doc) VALUES (?, ?, ?, ?) "
                   "ON CONFLICT (sandbox_id, port) DO UPDATE SET closed_at = excluded.closed_at, "
                   "doc = excluded.doc",
-                  DB_ID(sandbox->id), DB_INT(exposure->port),
-                  DB_INT(exposure->is_open ? 0 : exposure->updated_at), DB_JSON(doc)) &&
+                  DB_ID(sandbox_id), DB_INT(exposure->port),
+                  DB_INT(exposure->is_open ? 0 : exposure->updated_at), DB_JSON(doc));
+}
+
+bool ports_inherit(Db *db, const SandboxRecord *child, Error **err)
+{
+    if (!is_open_by_default(child))
+        return true;
+
+    AUTO_JSON json_t *rows = db_query(db, err, "SELECT doc FROM exposures WHERE sandbox_id = ?",
+                                      DB_ID(child->parent_id));
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        PortRecord exposure = { 0 };
+        if (!members_from_json(exposure_members, json_object_get(json_array_get(rows, i), "doc"),
+                               &exposure, err))
+            return false;
+        if (exposure.is_open && exposure.is_public)
+            continue;
+        exposure.is_open = exposure.is_public = false;
+        AUTO_JSON json_t *doc = members_to_json(exposure_members, &exposure);
+        if (!put(db, child->id, &exposure, doc, err))
+            return false;
+    }
+    return rows != NULL;
+}
+
+static bool save(Sandbox *sandbox, const PortRecord *exposure, const json_t *doc, Error **err)
+{
+    Db *db = sandbox->service->db;
+
+    if (!put(db, sandbox->id, exposure, doc, err))
+        return false;
+    return is_open_by_default(&sandbox->record) ||
            db_run(db, err,
                   "DELETE FROM exposures WHERE sandbox_id = ?1 AND closed_at > 0 AND port NOT IN "
                   "(SELECT port FROM exposures WHERE sandbox_id = ?1 ORDER BY closed_at DESC "

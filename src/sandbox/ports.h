@@ -29,6 +29,8 @@ bool ports_set(Service *service, Id org_id, Id sandbox_id, const PortRecord *wan
 bool ports_list(Service *service, Id sandbox_id, RecordVisitor *visit, void *context, Error **err);
 /* Whether it has been opened or closed. If so, only that decides who may reach it. */
 bool ports_recall(Service *service, Id sandbox_id, int64_t port, PortRecord *out);
+/* In the transaction that makes a fork's child: closes what the parent keeps from the public. */
+bool ports_inherit(Db *db, const SandboxRecord *child, Error **err);
 /* For a caller who is not known yet. A closed port and a missing sandbox are the same
  * ERR_NOT_FOUND. */
 bool ports_find_open(Service *service, Id sandbox_id, int64_t port, PortRecord *out, Id *org_id,

@@ -47,6 +47,7 @@ bool watchers_add(Service *service, Id sandbox_id, FileCall *watch, json_t *note
     if (count >= WATCHERS_PER_SANDBOX_MAX)
         return error_set(err, ERR_RATE_LIMITED, "a sandbox has at most %d watchers; stop some",
                          WATCHERS_PER_SANDBOX_MAX);
+    file_call_serve(call, NULL);
     KeptWatch *kept = xcalloc(1, sizeof *kept);
     *out = id_new();
     *kept =
@@ -81,14 +82,16 @@ static KeptWatch *claim(const Service *service, Id sandbox_id, Id id, Error **er
     return kept;
 }
 
-json_t *watchers_read(Service *service, Id sandbox_id, Id id, ChangeVisitor *visit, void *context,
+json_t *watchers_read(const FileAccess *access, Id id, ChangeVisitor *visit, void *context,
                       Error **err)
 {
-    KeptWatch *kept = claim(service, sandbox_id, id, err);
+    KeptWatch *kept = claim(access->service, access->sandbox_id, id, err);
     if (!kept)
         return NULL;
 
+    file_call_serve(kept->call, access);
     WatchResult result = watch_catch_up(kept->call, WATCHER_CHANGES_MAX, visit, context, err);
+    file_call_serve(kept->call, NULL);
     LOCK_SCOPE(&lock);
     kept->is_read = false;
     kept->is_removed |= result != WATCH_QUIET;

@@ -11,7 +11,7 @@ enum { WATCHERS_PER_SANDBOX_MAX = 64, WATCHER_CHANGES_MAX = 100000 };
 bool watchers_add(Service *service, Id sandbox_id, FileCall *watch, json_t *note, Id *out,
                   Error **err);
 /* Visits every change that has been made up to now, and gives the note. */
-json_t *watchers_read(Service *service, Id sandbox_id, Id id, ChangeVisitor *visit, void *context,
+json_t *watchers_read(const FileAccess *access, Id id, ChangeVisitor *visit, void *context,
                       Error **err);
 bool watchers_remove(Service *service, Id sandbox_id, Id id, Error **err);
 

@@ -3,6 +3,7 @@
 #include "sandbox/capacity.h"
 #include "sandbox/egress/inside.h"
 #include "sandbox/isolation.h"
+#include "sandbox/leases.h"
 #include "sandbox/steps.h"
 
 #define RETRY_PAUSE (200 * MILLISECOND)
@@ -123,6 +124,8 @@ static void perform(Sandbox *sandbox, OperationRecord *record)
         refuse(sandbox, record, &failure);
     } else if (!transition.run) {
         record->already_completed = true;
+        if (record->origin != ORIGIN_PRESSURE && record->action != ACTION_DELETE)
+            lease_give_up(sandbox, &failure);
     } else if (isolation_allows(&sandbox->record, record, &failure)) {
         if (transition.passing != sandbox->shown)
             sandbox->admits = false;

@@ -120,6 +120,8 @@ def test_deadlines_tokens_and_pauses_outlast_the_server(start_server):
     wait_until(lambda: running.get()["state"] == "paused", "the loss to show")
     assert running.get()["endAt"] == end and running.native.get()["expires_at"] == end
     assert paused.native.get()["expires_at"] is None
+    refusal(e2b.call("POST", f"{running.path}/pause"), 409)
+    assert running.native.get()["expires_at"] is None
     for each in (running, paused):
         e2b.call("POST", f"{each.path}/connect", {"timeout": 600}).expect(201)
         assert each.output("echo back") == "back"
@@ -155,6 +157,10 @@ def test_a_templates_own_policy_is_its_default(e2b, e2b_server, internet):
     )
     with e2b.create(templateID=name) as box:
         assert box.get()["network"]["allowOut"] == [GOOD]
+    for restriction in ({"denyOut": [DECOY]}, {"allowOut": []}):
+        refusal(e2b.try_create(templateID=name, network=restriction), 400)
+    with e2b.create(templateID=name, network={"allowOut": ["0.0.0.0/0"]}) as box:
+        assert box.get()["network"]["allowOut"] == ["0.0.0.0/0"]
 
 
 @where_quick
@@ -277,6 +283,12 @@ def test_a_guests_page_gets_no_token_and_no_hold_on_the_apis_origin(e2b):
             f"{box.native.path}/ports/8000/open", {"visibility": "private"}, key=True
         )
         refusal(e2b.http.get("/", headers={"Authorization": f"Basic {basic}"}), 403)
+
+        (forked,) = e2b.call("POST", f"{box.path}/fork", {}).expect(201)
+        with Box(e2b, forked["sandbox"]) as child:
+            echo_headers(child)
+            basic = base64.b64encode(f"8000-{child.id}.:".encode()).decode()
+            refusal(e2b.http.get("/", headers={"Authorization": f"Basic {basic}"}), 403)
 
 
 @where_quick

@@ -92,9 +92,15 @@ static bool read_request(const ApiCall *call, const Fields *body, SandboxRecord 
     if (has_policy && !e2b_asks_for_egress(&network, body))
         return true;
     wanted->network_policy = e2b_read_egress(call, &network, body, err);
+    if (!wanted->network_policy)
+        return false;
     if (e2b_is_closed(wanted->network_policy))
         how->profile_choice = no_profiles(call->context);
-    return wanted->network_policy != NULL;
+    else if (has_policy && !e2b_allows_everything(&network))
+        return error_set(err, ERR_INVALID,
+                         "these settings would replace the template's network policy with an open "
+                         "one; put 0.0.0.0/0 in denyOut or in allowOut");
+    return true;
 }
 
 bool e2b_create(ApiCall *call, Error **err)

@@ -86,6 +86,7 @@ json_t *e2b_read_egress(const ApiCall *call, const Fields *network, const Fields
                         Error **err);
 bool e2b_asks_for_egress(const Fields *network, const Fields *beside);
 bool e2b_is_closed(const json_t *policy);
+bool e2b_allows_everything(const Fields *network);
 /* For a record's `traffic`. */
 json_t *e2b_read_traffic(const Fields *network, Error **err);
 /* Adds `network` and `allowInternetAccess`. */

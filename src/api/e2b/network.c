@@ -187,6 +187,13 @@ json_t *e2b_read_egress(const ApiCall *call, const Fields *network, const Fields
     return policy;
 }
 
+bool e2b_allows_everything(const Fields *network)
+{
+    AUTO_LIST List allowed = { .destinations = json_array() };
+
+    return add_entries(network, "allowOut", &allowed, NULL) && allowed.has_everything;
+}
+
 bool e2b_is_closed(const json_t *policy)
 {
     return text_equal(json_get_text(json_object_get(policy, "egress"), "default_action"), "deny");

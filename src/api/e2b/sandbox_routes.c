@@ -96,7 +96,8 @@ bool e2b_pause(ApiCall *call, Error **err)
         !field_bool(&body, "memory", FIELD_OPTIONAL, &keeps_memory, err))
         return false;
     if (e2b_state(&view.record) != E2B_RUNNING)
-        return error_set(err, ERR_CONFLICT, "the sandbox is paused already");
+        return leases_give_up(call->context, call->caller.org_id, view.record.id, err) &&
+               error_set(err, ERR_CONFLICT, "the sandbox is paused already");
 
     Id id = view.record.id;
     OperationRecord rest = { .action = !keeps_memory                          ? ACTION_STOP

@@ -6,6 +6,7 @@
 #include "sandbox/watchers.h"
 
 #define KEEP_ALIVE "{\"keepalive\":{}}"
+#define EVENTS_SIZE_MAX (64 * MIB)
 
 /* *note gets {"root", "has_entries"}. */
 static FileCall *open_watch(const Envd *envd, json_t **note, Error **err)
@@ -26,7 +27,6 @@ static FileCall *open_watch(const Envd *envd, json_t **note, Error **err)
         return NULL;
     }
     FileAccess access = envd_access(envd, &request.path);
-    access.is_abandoned = NULL; /* a watcher outlasts this request */
     *note = json_pack("{ss sb}", "root", json_get_text(root, "path"), "has_entries", has_entries);
     return watch_open(&access, request.path, FILE_UNCHECKED | (is_recursive ? FILE_RECURSIVE : 0),
                       err);
@@ -112,8 +112,10 @@ static void add_event(void *events, const FileChange *change)
 bool envd_read_watcher(Envd *envd, Error **err)
 {
     AUTO_JSON json_t *events = json_array();
-    AUTO_JSON json_t *note =
-        watchers_read(envd->service, envd->sandbox->id, watcher_id(envd), add_event, events, err);
+    const char *no_path = "";
+    FileAccess access = envd_access(envd, &no_path);
+    AUTO_JSON json_t *note = watchers_read(&access, watcher_id(envd), add_event, events, err);
+    size_t size = 0;
 
     for (size_t i = 0; note && i < json_array_size(events); i++) {
         if (e2b_is_abandoned(envd->call))
@@ -121,6 +123,11 @@ bool envd_read_watcher(Envd *envd, Error **err)
                              "the client has gone, or the server is stopping");
         if (!complete(envd, note, json_array_get(events, i), err))
             return false;
+        size += json_dumpb(json_array_get(events, i), NULL, 0, JSON_COMPACT);
+        if (size > EVENTS_SIZE_MAX)
+            return error_set(err, ERR_RATE_LIMITED,
+                             "the changes are over %lld MiB with their entries, and were dropped",
+                             EVENTS_SIZE_MAX / MIB);
     }
     return note && api_reply(envd->call, 200, json_pack("{sO}", "events", events));
 }
