@@ -54,7 +54,7 @@ static IndexEntry *put(Indexer *indexer, const char *name, IndexEntry wanted)
     if (place) {
         entry_free(place);
     } else {
-        if (index->count == indexer->capacity) {
+        if (!index->entries || index->count == indexer->capacity) {
             indexer->capacity = 2 * indexer->capacity + 64;
             index->entries = xrealloc(index->entries, indexer->capacity, sizeof *index->entries);
         }

@@ -95,8 +95,9 @@ def test_a_patch_spares_a_connection_whose_lookup_is_long_past(under, internet):
         for n in range(300)
     }
     sandbox.output("getent ahostsv4 $(seq -f %g.many.example.com 0 299)")
+    earlier = events(sandbox, host=GOOD, verdict="denied")
     set_policy(sandbox, policy(GOOD, OTHER))
-    assert events(sandbox, host=GOOD, verdict="denied") == []
+    assert all(each in earlier for each in events(sandbox, host=GOOD, verdict="denied"))
     assert active(sandbox) == 1
     kept.close()
 

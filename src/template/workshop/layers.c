@@ -139,7 +139,7 @@ static void *inspect_layers(void *argument)
 
 static bool run_umoci(Inspection *inspection, Error **err)
 {
-    const char *const argv[] = { "umoci",  "raw", "unpack", "--image=" LAYOUT ":image",
+    const char *const argv[] = { "umoci",  "raw", "unpack", ("--image=" LAYOUT ":image"),
                                  ROOT_DIR, NULL };
     pthread_t inspector;
 

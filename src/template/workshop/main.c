@@ -145,6 +145,8 @@ _Noreturn void workshop_main(void)
     json_t *outcome = carry_out(order, &failure);
     if (outcome)
         report(outcome);
+    if (!failure)
+        _exit(EXIT_FAILURE);
     if (strcasestr(failure->text, "no space left on device"))
         error_prefix(&failure, "the host's disk is full, or it is far above --max-template-mib");
     workshop_fail(failure);

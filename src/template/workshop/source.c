@@ -115,9 +115,9 @@ json_t *source_pull(const json_t *order, Error **err)
         "--quiet",
         "--remove-signatures",
         "--retry-times=1",
-        "--authfile=" AUTH_FILE,
+        ("--authfile=" AUTH_FILE),
         image,
-        "dir:" SOURCE_DIR,
+        ("dir:" SOURCE_DIR),
         json_get_bool(order, "insecure") ? "--src-tls-verify=false" : NULL,
         NULL,
     };
