@@ -16,6 +16,7 @@ run:
 	@build/berth init
 	@build/berth run -- sh -c 'echo "Hello from a Berth sandbox"; uname -r'
 
+test: SAMPLE = --sample
 test: test-unit test-e2e
 
 test-unit:
@@ -28,7 +29,7 @@ test-e2e:
 	@scripts/setup build run test python images clients
 	@scripts/build
 	@scripts/as-root build/berth init seed code-interpreter-v1
-	@scripts/as-root scripts/test-e2e '$(or $(RUNTIMES),container qemu)' $(PYTEST_ARGS)
+	@scripts/as-root scripts/test-e2e '$(or $(RUNTIMES),container qemu)' $(SAMPLE) $(PYTEST_ARGS)
 
 test-kvm:
 	@scripts/setup build run test python images clients

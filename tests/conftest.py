@@ -1,6 +1,7 @@
 """Runs the suite on one runtime. Tests differ only by the capabilities that its server declares."""
 
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -24,7 +25,9 @@ MARKERS = (
     "needs(*capabilities): runs only on a runtime that declares all of these",
     "lacks(*capabilities): runs only on a runtime that declares none of these",
     "runtime_independent: gives the same whichever runtime is under test",
+    "lengthy: takes minutes under emulation, so that --sample leaves it out",
 )
+SAMPLE_STRIDE = 4
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -36,6 +39,22 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="store_true",
         help="leave out the tests that do not depend on the runtime, for a second pass",
     )
+    parser.addoption(
+        "--sample",
+        action="store_true",
+        help="with --omit-independent, keep only a part of the tests that the first pass has run",
+    )
+
+
+def left_out_of_sample(items: list[pytest.Item]) -> Iterator[pytest.Item]:
+    seen: Counter[Path] = Counter()
+    for item in items:
+        if item.get_closest_marker("lengthy"):
+            yield item
+        elif not item.get_closest_marker("needs") and not item.get_closest_marker("lacks"):
+            if seen[item.path] % SAMPLE_STRIDE:
+                yield item
+            seen[item.path] += 1
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -51,6 +70,8 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         item.add_marker(pytest.mark.timeout(scaled(seconds)), append=False)
     if config.getoption("omit_independent"):
         omitted = [item for item in items if item.get_closest_marker("runtime_independent")]
+        if config.getoption("sample"):
+            omitted += left_out_of_sample([item for item in items if item not in omitted])
         config.hook.pytest_deselected(items=omitted)
         items[:] = [item for item in items if item not in omitted]
 

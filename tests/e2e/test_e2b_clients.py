@@ -56,6 +56,7 @@ def test_python(environment, pair, topic):
     run_python_tests(environment, pair, f"tests/clients/test_{topic}.py")
 
 
+@pytest.mark.lengthy
 @pytest.mark.needs("own_kernel")
 def test_python_on_a_vm(environment):
     run_python_tests(environment, "old", "tests/clients", "-m", "on_vms")
