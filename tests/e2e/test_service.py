@@ -106,7 +106,7 @@ def test_unusable_request_id_is_replaced(api, sent):
 
 
 @pytest.mark.runtime_independent
-@pytest.mark.parametrize("path", ["/v1/none", "/api/v1/none", "/v2/sandboxes", "/v1/../etc/passwd"])
+@pytest.mark.parametrize("path", ["/v1/none", "/api/v1/none", "/v3/sandboxes", "/v1/../etc/passwd"])
 def test_unknown_route_gives_the_flat_error(api, path):
     reply = api.get(path)
     error = reply.error(404, "not_found")
