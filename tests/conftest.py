@@ -25,7 +25,7 @@ MARKERS = (
     "needs(*capabilities): runs only on a runtime that declares all of these",
     "lacks(*capabilities): runs only on a runtime that declares none of these",
     "runtime_independent: gives the same whichever runtime is under test",
-    "lengthy: takes minutes under emulation, so that --sample leaves it out",
+    "lengthy: takes a minute or more under emulation, so that --sample leaves it out",
 )
 SAMPLE_STRIDE = 4
 

@@ -367,6 +367,7 @@ def visit_templates(tour: Tour) -> None:
     tour.call("pruneTemplates")
 
 
+@pytest.mark.lengthy
 def test_real_replies_of_every_operation_fit_the_document(server, full):
     tour = Tour(full, server.api)
     visit_platform(tour, server.credentials)
