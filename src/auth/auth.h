@@ -25,6 +25,7 @@ typedef struct {
     Id org_id;
     Id user_id;
     Id key_id;        /* none for a login token */
+    Id owner_id;      /* the federated owner that it acts for, if any */
     bool is_operator; /* an admin of the managing organization */
 } Caller;
 
