@@ -21,6 +21,7 @@ base_dep = declare_dependency(
     'json.c',
     'members.c',
     'program.c',
+    'supervisor.c',
     'thread.c',
     'unix_socket.c',
     include_directories: src_include,

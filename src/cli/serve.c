@@ -1,5 +1,6 @@
 /* The part of `berth serve` that runs as root. */
 #include "base/log.h"
+#include "base/supervisor.h"
 #include "cli/announcement.h"
 #include "cli/commands.h"
 #include "cli/interrupt.h"
@@ -61,6 +62,7 @@ bool server_claim(Server *server, Error **err)
     State *state = &server->state;
 
     stop_signals_handle(exit_now); /* each step may be cut short and repeated */
+    server->supervisor = server->on_demand ? -1 : supervisor_connect();
     *state = STATE_AT(server->settings->state_dir);
     return state_prepare(state, server->settings->config, err) &&
            state_lock(state, LOCK_SERVER, err) && state_mark(state, err);
@@ -87,7 +89,7 @@ bool server_prepare(Server *server, Error **err)
            host_enter(&server->host, state, settings, err);
 }
 
-static void say_where(Server *server)
+static void report_ready(Server *server)
 {
     AUTO_FREE char *state_dir = shell_quote(server->state.path);
 
@@ -96,11 +98,12 @@ static void say_where(Server *server)
                  server->listeners[i].host, server->listeners[i].port);
     log_info("ready; for a client's variables, run: eval \"$(berth env --state-dir %s)\"",
              state_dir);
+    supervisor_notify(server->supervisor, "READY=1");
 }
 
 int command_serve(const Settings *settings, Error **err)
 {
-    static Server server = { .on_ready = say_where };
+    static Server server = { .on_ready = report_ready };
 
     server.settings = settings;
     if (!privilege_gain(settings, "to jail each sandbox; the API itself runs unprivileged", err) ||

@@ -11,6 +11,7 @@
 #include "api/space/space.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "base/supervisor.h"
 #include "base/thread.h"
 #include "cli/interrupt.h"
 #include "cli/notice.h"
@@ -52,6 +53,7 @@ static _Noreturn void stop(Server *server, int status)
 {
     server->stopping = true;
     pthread_mutex_lock(&server->lock);
+    supervisor_notify(server->supervisor, "STOPPING=1");
     if (server->http) {
         api_drain(server->api);
         http_server_stop(server->http, deadline_in(REQUEST_GRACE));

@@ -21,6 +21,7 @@ struct Server {
     Exposure exposure;
     EgressSetup egress;
     bool on_demand; /* started by `berth run` */
+    int supervisor; /* for supervisor_notify */
     void (*on_ready)(Server *server);
     char **inherited_jails;
 
