@@ -20,6 +20,7 @@ base_dep = declare_dependency(
     base_sources,
     'json.c',
     'members.c',
+    'metrics.c',
     'program.c',
     'supervisor.c',
     'thread.c',

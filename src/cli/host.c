@@ -15,7 +15,7 @@
 
 enum { FILES_WANTED = 1 << 20 };
 
-static void raise_file_limit(void)
+void host_raise_file_limit(void)
 {
     struct rlimit limit = { FILES_WANTED, FILES_WANTED };
 
@@ -25,7 +25,7 @@ static void raise_file_limit(void)
     }
 }
 
-static bool give_to_server(int dir, const char *name, Error **err)
+bool host_give_to_server(int dir, const char *name, Error **err)
 {
     return (fchown(dir, SERVICE_ID, SERVICE_ID) == 0 && fchmod(dir, 0700) == 0) ||
            error_errno(err, "give the directory %s to the server", name);
@@ -34,9 +34,9 @@ static bool give_to_server(int dir, const char *name, Error **err)
 static bool open_directories(Host *host, int state_dir, Error **err)
 {
     return (host->disks_dir = volume_open(state_dir, err)) >= 0 &&
-           give_to_server(host->disks_dir, "disks", err) &&
+           host_give_to_server(host->disks_dir, "disks", err) &&
            (host->data_dir = dir_make(state_dir, STATE_DATA, 0700, err)) >= 0 &&
-           give_to_server(host->data_dir, STATE_DATA, err);
+           host_give_to_server(host->data_dir, STATE_DATA, err);
 }
 
 static int open_verdict(const char *cache_dir, const char *name)
@@ -47,7 +47,7 @@ static int open_verdict(const char *cache_dir, const char *name)
 
 bool host_open(Host *host, const State *state, const char *cache_dir, Error **err)
 {
-    raise_file_limit();
+    host_raise_file_limit();
     AUTO_CLOSE int pins = dir_make(state->dir, STATE_TEMPLATES, 0755, err);
     if (pins < 0 || !open_directories(host, state->dir, err))
         return error_wrap(err, "%s", state->path);

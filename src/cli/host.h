@@ -14,6 +14,10 @@ typedef struct {
     int verdict_files[ENGINE_KIND_COUNT]; /* for runtime_try_kvm; -1 if the cache cannot hold one */
 } Host;
 
+void host_raise_file_limit(void);
+/* `name` is for the error. */
+bool host_give_to_server(int dir, const char *name, Error **err);
+
 /* As root, with the template built. What it opens lasts until the process exits. */
 bool host_open(Host *host, const State *state, const char *cache_dir, Error **err);
 /* Before any thread exists: starts the launcher, then drops root. */

@@ -128,7 +128,9 @@ int main(int argc, char **argv)
     signal(SIGXFSZ, SIG_IGN);
     signal(SIGCHLD, SIG_DFL); /* if it came ignored, no tool could be waited for */
     int status = dispatch(argc, argv, &failure);
-    if (failure)
+    if (failure && log_is_json())
+        log_error("%s", failure->text);
+    else if (failure)
         say("%s", failure->text);
     return status;
 }

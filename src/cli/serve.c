@@ -65,7 +65,8 @@ bool server_claim(Server *server, Error **err)
     server->supervisor = server->on_demand ? -1 : supervisor_connect();
     *state = STATE_AT(server->settings->state_dir);
     return state_prepare(state, server->settings->config, err) &&
-           state_lock(state, LOCK_SERVER, err) && state_mark(state, err);
+           state_lock(state, LOCK_SERVER, err) && state_check_whole(state, err) &&
+           state_mark(state, err);
 }
 
 bool server_prepare(Server *server, Error **err)

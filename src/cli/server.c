@@ -19,7 +19,6 @@
 #include "http/public_url.h"
 #include "runtime/machine.h"
 
-#define RECORDS "records.db"
 #define REQUEST_GRACE (1 * SECOND)
 #define OPERATION_GRACE (20 * SECOND)
 #define START_UP_GRACE (1 * SECOND)
@@ -147,12 +146,12 @@ static bool check_records_exist(const Host *host, Error **err)
     AUTO_NAMES char **disks = dir_list(host->disks_dir, ".", err);
     struct stat records;
 
-    if (fstatat(host->data_dir, RECORDS, &records, 0) == 0 && records.st_size > 0)
+    if (fstatat(host->data_dir, STATE_RECORDS, &records, 0) == 0 && records.st_size > 0)
         return true;
     for (char **name = disks; name && *name; name++) {
         if (id_is_set(id_of(*name)))
             return error_set(err, ERR_PRECONDITION,
-                             "the state directory has disks, but its " STATE_DATA "/" RECORDS
+                             "the state directory has disks, but its " STATE_DATA "/" STATE_RECORDS
                              " is missing or empty; put it back, or run `berth destroy`");
     }
     return disks != NULL;
@@ -192,7 +191,7 @@ static bool start_up(Server *server, Error **err)
     config.settings.trusted_registries = server->settings->trusted_registries.items;
     config.settings.trusted_registry_count = server->settings->trusted_registries.count;
     return check_records_exist(&server->host, err) &&
-           (config.db = db_open(config.data_dir, RECORDS, err)) &&
+           (config.db = db_open(config.data_dir, STATE_RECORDS, err)) &&
            (config.auth = auth_open(config.db, err)) &&
            auth_bootstrap(config.auth, &server->credentials, err) &&
            (config.runtime = open_runtime(server, err)) && start_engines(server, &config, err);
@@ -200,7 +199,9 @@ static bool start_up(Server *server, Error **err)
 
 static _Noreturn void fail(Server *server, const Error *failure)
 {
-    if (!server->stopping)
+    if (!server->stopping && log_is_json())
+        log_error("%s", failure->text);
+    else if (!server->stopping)
         say("%s", failure->text);
     stop(server, server->stopping ? EXIT_SUCCESS : EXIT_FAILURE);
 }

@@ -11,8 +11,6 @@
 #define DYING_WAIT (30 * SECOND)
 #define RIVAL_WAIT (100 * MILLISECOND)
 
-enum { STATE_FORMAT = 1 };
-
 void state_close(State *state)
 {
     fd_close(&state->dir);
@@ -29,9 +27,10 @@ bool state_open_lock(State *state, Error **err)
 bool state_owns_name(const char *name)
 {
     static const char *const names[] = {
-        STATE_MARKER, STATE_SERVER,  STATE_CREDENTIALS, STATE_LOG, STATE_TEMPLATES,
-        STATE_DATA,   LOCK_FILE,     JAILS_DIR,         "disks",   "disks.img",
-        VMMS_DIR,     STATE_RUNTIME, STATE_NOTICE,      STATE_TLS, STATE_SEAL_KEY,
+        STATE_MARKER,    STATE_SERVER, STATE_CREDENTIALS, STATE_LOG,
+        STATE_TEMPLATES, STATE_DATA,   LOCK_FILE,         JAILS_DIR,
+        "disks",         "disks.img",  VMMS_DIR,          STATE_RUNTIME,
+        STATE_NOTICE,    STATE_TLS,    STATE_SEAL_KEY,    STATE_RESTORING,
     };
 
     for (size_t i = 0; i < COUNT_OF(names); i++) {
@@ -113,6 +112,15 @@ bool state_check(const State *state, const char *config, Error **err)
                              state->path, *name);
     }
     return true;
+}
+
+bool state_check_whole(const State *state, Error **err)
+{
+    return !file_exists(state->dir, STATE_RESTORING) ||
+           error_set(
+               err, ERR_PRECONDITION,
+               "a restore into %s has not finished; run `berth restore` again, or `berth destroy`",
+               state->path);
 }
 
 bool state_prepare(State *state, const char *config, Error **err)

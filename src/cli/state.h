@@ -14,8 +14,12 @@
 #define STATE_TLS "tls"
 #define STATE_SEAL_KEY "seal-key.json"
 #define STATE_DATA "data"
+#define STATE_RECORDS "records.db" /* in STATE_DATA */
+#define STATE_RESTORING "restoring"
 /* Starts the name of a state directory that `berth doctor` makes for itself. */
 #define SCRATCH_PREFIX ".berth-doctor-"
+
+enum { STATE_FORMAT = 1 };
 
 typedef struct {
     const char *path;
@@ -32,6 +36,8 @@ bool state_owns_name(const char *name);
 /* Passes a directory with root's marker and entries, and one that holds nothing but lost+found and
  * config files. `config` is the path of the one in use, or NULL. */
 bool state_check(const State *state, const char *config, Error **err);
+/* Refuses one that a restore is filling, or was when it was killed. */
+bool state_check_whole(const State *state, Error **err);
 
 /* As root: makes and checks the directory, gives it to root and opens the lock file. */
 bool state_prepare(State *state, const char *config, Error **err);

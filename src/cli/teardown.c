@@ -42,7 +42,7 @@ static bool end_jails(int state_dir, Error **err)
     return ended;
 }
 
-bool teardown_state(const State *state, Error **err)
+bool teardown_contents(const State *state, Error **err)
 {
     if (!end_jails(state->dir, err) || !volume_close(state->dir, err))
         return false;
@@ -51,10 +51,17 @@ bool teardown_state(const State *state, Error **err)
         return false;
     for (char **name = names; *name; name++) {
         if (state_owns_name(*name) && !text_equal(*name, STATE_MARKER) &&
-            !text_equal(*name, LOCK_FILE) && !tree_remove(state->dir, *name, err))
+            !text_equal(*name, LOCK_FILE) && !text_equal(*name, STATE_RESTORING) &&
+            !tree_remove(state->dir, *name, err))
             return false;
     }
-    return tree_remove(state->dir, STATE_MARKER, err) && tree_remove(state->dir, LOCK_FILE, err);
+    return true;
+}
+
+bool teardown_state(const State *state, Error **err)
+{
+    return teardown_contents(state, err) && tree_remove(state->dir, STATE_RESTORING, err) &&
+           tree_remove(state->dir, STATE_MARKER, err) && tree_remove(state->dir, LOCK_FILE, err);
 }
 
 static void remove_if_abandoned(const char *path)

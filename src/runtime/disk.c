@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/program.h"
+#include "runtime/removal_hold.h"
 #include "runtime/sparse.h"
 
 /* Nothing is written that need not be, so that a blank disk holds well under a megabyte. */
@@ -49,6 +50,7 @@ bool disk_copy(const Runtime *runtime, Id from, Id to, Error **err)
 
 bool disk_remove(const Runtime *runtime, Id id, Error **err)
 {
+    removals_await(runtime->config.disks_dir);
     return !id_is_set(id) || tree_remove(runtime->config.disks_dir, id.text, err);
 }
 

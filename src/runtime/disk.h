@@ -17,6 +17,7 @@ bool disk_format(int disk, int64_t mib, Error **err);
 bool disk_sync(const Runtime *runtime, int disk, Error **err);
 /* A durable clone under a new id. */
 bool disk_copy(const Runtime *runtime, Id from, Id to, Error **err);
+/* Waits for a backup's hold. So the other files of a snapshot or a sandbox go after its disk. */
 bool disk_remove(const Runtime *runtime, Id id, Error **err);
 /* In bytes. */
 int64_t disk_volume_room(const Runtime *runtime);

@@ -35,6 +35,7 @@ runtime_dep = declare_dependency(
     'probe.c',
     'qemu.c',
     'qmp.c',
+    'removal_hold.c',
     'runtime.c',
     'snapshot.c',
     'snapshot_check.c',

@@ -31,6 +31,8 @@ struct Db {
 bool sqlite_fail(sqlite3 *sqlite, int code, Error **err);
 /* Opens the file in `dir`, which must stay open as long as the connection. */
 sqlite3 *sqlite_open_at(int dir, const char *name, Error **err);
+/* The same, with `script` in place of the usual settings. */
+sqlite3 *sqlite_open_with(int dir, const char *name, const char *script, Error **err);
 
 /* These want the mutex held. */
 bool sqlite_script(sqlite3 *sqlite, const char *script, Error **err);

@@ -9,6 +9,7 @@ store_dep = declare_dependency(
     'digest.c',
     'idempotency.c',
     'migrate.c',
+    'reader.c',
     'seal.c',
     'secret.c',
     'sqlite.c',

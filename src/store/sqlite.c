@@ -74,7 +74,7 @@ static bool create_private(int dir, const char *name, Error **err)
     return fd >= 0;
 }
 
-sqlite3 *sqlite_open_at(int dir, const char *name, Error **err)
+sqlite3 *sqlite_open_with(int dir, const char *name, const char *script, Error **err)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     sqlite3 *sqlite = NULL;
@@ -89,9 +89,14 @@ sqlite3 *sqlite_open_at(int dir, const char *name, Error **err)
     if (code != SQLITE_OK)
         sqlite_fail(sqlite, code, err);
     /* The log is only opened by the first read. */
-    else if (sqlite_script(sqlite, settings, err) &&
+    else if (sqlite_script(sqlite, script, err) &&
              sqlite_script(sqlite, "SELECT count(*) FROM sqlite_master", err))
         return sqlite;
     sqlite3_close(sqlite);
     return NULL;
+}
+
+sqlite3 *sqlite_open_at(int dir, const char *name, Error **err)
+{
+    return sqlite_open_with(dir, name, settings, err);
 }

@@ -49,7 +49,7 @@ static int on_commit(void *argument, sqlite3 *sqlite, const char *name, int page
 
 uint64_t wal_commits(const Wal *wal)
 {
-    return wal->commits;
+    return wal ? wal->commits : 0;
 }
 
 void wal_sync(Wal *wal)

@@ -213,6 +213,15 @@ int volume_open(int state_dir, Error **err)
     return file_exists(state_dir, IMAGE) ? open_image(state_dir, err) : fd_take(&plain);
 }
 
+int volume_visit(int state_dir, Error **err)
+{
+    if (!file_exists(state_dir, IMAGE) || is_mounted(state_dir))
+        return file_open(state_dir, DIRECTORY, O_RDONLY | O_DIRECTORY | O_NOFOLLOW, err);
+    AUTO_CLOSE int image = file_open(state_dir, IMAGE, O_RDWR | O_NOFOLLOW, err);
+    AUTO_CLOSE int tree = image >= 0 ? mount_detached(image, err) : -1;
+    return tree >= 0 ? file_open(tree, ".", O_RDONLY | O_DIRECTORY, err) : -1;
+}
+
 bool volume_balance(int state_dir, uint64_t extra, Error **err)
 {
     AUTO_CLOSE int root = -1;

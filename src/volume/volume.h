@@ -15,6 +15,10 @@
  * plain directory, where clones are copies. */
 int volume_open(int state_dir, Error **err);
 
+/* Opens it beside a server that may be running, and changes nothing. An image that is not mounted
+ * here is mounted for as long as the descriptor is open, in no directory. -1 on failure. */
+int volume_visit(int state_dir, Error **err);
+
 /* Brings the volume's free space to a comfortable headroom plus `extra` bytes, as far as the host
  * allows, and gives the host back what lies far beyond that. Cheap when there is nothing to do.
  * The extra lasts only until a call without it. A plain directory needs nothing. */
