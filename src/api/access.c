@@ -1,5 +1,89 @@
+#include "api/access.h"
+
+#include <string.h>
+
 #include "api/call.h"
 #include "api/internal.h"
+#include "base/utf8.h"
+
+static bool names_an_owner(const ApiCall *call)
+{
+    return http_header(call->http, FEDERATED_ORG_HEADER) ||
+           http_header(call->http, FEDERATED_USER_HEADER);
+}
+
+static bool check_federation(const ApiCall *call, const Caller *caller, Error **err)
+{
+    return caller->may_federate || !names_an_owner(call) ||
+           error_set(err, ERR_FORBIDDEN, "only an integration key may act for a federated owner");
+}
+
+static bool read_federated(const ApiCall *call, const char *name, const char **out, Error **err)
+{
+    const char *value = *out = http_header(call->http, name);
+
+    if (value && *value && strlen(value) <= FEDERATED_ID_MAX &&
+        !utf8_has_control(bytes_of_text(value)) && !http_header_at(call->http, name, 1))
+        return true;
+    error_fill(err, ERR_INVALID,
+               "a federated owner needs " FEDERATED_ORG_HEADER " and " FEDERATED_USER_HEADER
+               ", each once and with 1 to %d bytes",
+               FEDERATED_ID_MAX);
+    return error_detail(err, "field", name);
+}
+
+static bool read_owner(ApiCall *call, Error **err)
+{
+    const char *org;
+    const char *user;
+
+    if (!names_an_owner(call))
+        return true;
+    if (!read_federated(call, FEDERATED_ORG_HEADER, &org, err) ||
+        !read_federated(call, FEDERATED_USER_HEADER, &user, err))
+        return false;
+    call->caller.owner_id = auth_owner_id(call->caller.org_id, org, user);
+    return true;
+}
+
+bool api_admit(ApiCall *call, const char *token, Surface surface, Error **err)
+{
+    return auth_identify(call->auth, token, surface, &call->caller, err) &&
+           check_federation(call, &call->caller, err) && read_owner(call, err) &&
+           auth_hold(call->auth, &call->hold, &call->caller, err);
+}
+
+/* Clients send their headers everywhere. The token opens one thing, so an owner adds nothing. */
+bool api_admit_derived(ApiCall *call, Id credential_id, Error **err)
+{
+    Caller source;
+
+    if (!auth_recall(call->auth, credential_id, &source, err) ||
+        !check_federation(call, &source, err))
+        return false;
+    call->caller = (Caller){ .org_id = source.org_id, .credential_id = credential_id };
+    return auth_hold(call->auth, &call->hold, &source, err);
+}
+
+bool api_admit_attach(ApiCall *call, const char *token, Id session_id, Error **err)
+{
+    AttachGrant grant;
+
+    return auth_attach_find(call->auth, token, &grant, err) &&
+           api_admit_derived(call, grant.credential_id, err) &&
+           (id_equal(grant.session_id, session_id) ||
+            error_set(err, ERR_FORBIDDEN, "the attach token is for another session"));
+}
+
+bool api_admit_stranger(ApiCall *call, Id org_id, Error **err)
+{
+    return auth_hold(call->auth, &call->hold, &(Caller){ .org_id = org_id }, err);
+}
+
+bool api_bind_token(const ApiCall *call, const Token *token, Error **err)
+{
+    return auth_attach_bind(call->auth, token, call->caller.credential_id, err);
+}
 
 static bool check_management(ApiCall *call, Error **err)
 {
@@ -8,16 +92,23 @@ static bool check_management(ApiCall *call, Error **err)
     if (!token)
         return error_set(err, ERR_UNAUTHORIZED,
                          "send an API key or a login token as \"Authorization: Bearer TOKEN\"");
-    return auth_identify(call->auth, token, SURFACE_NATIVE, &call->caller, err);
+    return api_admit(call, token, SURFACE_NATIVE, err);
+}
+
+/* A key that leaks must not be able to make more keys, or users. */
+static bool check_login(const ApiCall *call, bool has_role, const char *role, Error **err)
+{
+    return (has_role && !id_is_set(call->caller.key_id)) ||
+           error_set(err, ERR_FORBIDDEN, "this route needs the login token of %s", role);
 }
 
 static bool check_admin(ApiCall *call, Error **err)
 {
-    if (!check_management(call, err))
+    if (!check_management(call, err) ||
+        !check_login(call, call->caller.is_operator, "an admin of the managing organization", err))
         return false;
-    return (call->caller.is_operator && !id_is_set(call->caller.key_id)) ||
-           error_set(err, ERR_FORBIDDEN,
-                     "this route needs the login token of an admin of the managing organization");
+    api_audit_begin(call);
+    return true;
 }
 
 static bool check_e2b_key(ApiCall *call, Error **err)
@@ -26,8 +117,7 @@ static bool check_e2b_key(ApiCall *call, Error **err)
 
     if (!key)
         return error_set(err, ERR_UNAUTHORIZED, "send an API key as X-API-Key");
-    return auth_identify(call->auth, text_after(key, "e2b_") ?: key, SURFACE_ECW, &call->caller,
-                         err);
+    return api_admit(call, text_after(key, "e2b_") ?: key, SURFACE_ECW, err);
 }
 
 static bool read_session_id(ApiCall *call, Error **err)
@@ -63,7 +153,7 @@ static bool check_attach(ApiCall *call, Error **err)
     if (!token)
         return error_set(err, ERR_UNAUTHORIZED,
                          "send the session's attach token as \"Authorization: Bearer TOKEN\"");
-    return auth_attach_check(call->auth, token, call->session_id, &call->caller.org_id, err);
+    return api_admit_attach(call, token, call->session_id, err);
 }
 
 bool access_check(ApiCall *call, Error **err)
@@ -73,6 +163,11 @@ bool access_check(ApiCall *call, Error **err)
         return true;
     case API_MANAGEMENT:
         return check_management(call, err);
+    case API_LOGIN:
+        return check_management(call, err) && check_login(call, true, "a user", err);
+    case API_ORG_ADMIN:
+        return check_management(call, err) &&
+               check_login(call, call->caller.is_admin, "an admin", err);
     case API_ADMIN:
         return check_admin(call, err);
     case API_ATTACH:

@@ -24,8 +24,10 @@ Api *api_new(Db *db, Auth *auth, Error **err)
 
 void api_free(Api *api)
 {
-    if (api)
-        router_free(&api->router);
+    if (!api)
+        return;
+    router_free(&api->router);
+    free(api->proxies);
     free(api);
 }
 
@@ -73,11 +75,25 @@ static void choose_request_id(ApiCall *call)
     http_add_header(call->http, "x-request-id", call->request_id);
 }
 
+static void cut(void *http)
+{
+    http_cut(http);
+}
+
 static ApiCall call_begin(Api *api, HttpRequest *http)
 {
     ApiCall call = { .http = http, .api = api, .auth = api->auth };
+
+    call.hold = (Hold){ .cut = cut, .context = http, .revocations = auth_revocations(api->auth) };
     choose_request_id(&call);
     return call;
+}
+
+/* The hold goes first: once the reply is out, the connection may carry another's request. */
+void call_conclude(ApiCall *call, int status, const json_t *body)
+{
+    auth_release(call->auth, &call->hold);
+    api_audit_end(call, status, body);
 }
 
 static ApiShape shape_of(const ApiCall *call)
@@ -113,6 +129,8 @@ static bool find_route(ApiCall *call, Error **err)
     call->context = entry->context;
     if (!found)
         http_add_header(call->http, "Allow", buffer_text(&allowed));
+    else if (*entry->audit.action)
+        call->audit.rule = &entry->audit;
     return found;
 }
 
@@ -133,6 +151,7 @@ static void handle(HttpRequest *http, void *api)
             log_warning("%s: %s was cut short: %s", call.request_id, http_path(http), error->text);
         http_stream_abort(http);
     }
+    call_conclude(&call, served ? 200 : 500, NULL);
     params_free(&call.params);
     json_decref(call.body);
 }

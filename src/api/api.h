@@ -6,7 +6,7 @@
  * takes. HEAD is served by the GET route. */
 #pragma once
 
-#include "auth/auth.h"
+#include "auth/hold.h"
 #include "http/server.h"
 
 typedef struct Api Api;
@@ -20,7 +20,14 @@ typedef enum {
     API_ATTACH,     /* an attach token for the route's {session_id} */
     API_SESSION,    /* the same, but the handler finds and checks the token */
     API_E2B_KEY,    /* a key that opens the E2B-compatible API */
+    API_LOGIN,      /* any login token, and no key */
+    API_ORG_ADMIN,  /* the login token of an admin of any organization */
 } ApiAccess;
+
+static inline bool api_needs_login(ApiAccess access)
+{
+    return access == API_LOGIN || access == API_ORG_ADMIN || access == API_ADMIN;
+}
 
 typedef enum {
     API_FLAT,   /* {"code","message","request_id","retryable","details"} */
@@ -39,7 +46,7 @@ typedef struct {
     bool (*handler)(ApiCall *call, Error **err);
 } ApiRoute;
 
-enum { API_PARAMS_MAX = 4, API_REQUEST_ID_MAX = 128 };
+enum { API_PARAMS_MAX = 4, API_REQUEST_ID_MAX = 128, API_EXTRA_ACTIONS_MAX = 2 };
 
 typedef struct {
     size_t count;
@@ -56,10 +63,17 @@ struct ApiCall {
     const ApiRoute *route;
     void *context; /* the table's */
     char request_id[API_REQUEST_ID_MAX + 1];
-    Caller caller; /* for API_ATTACH only org_id is set */
+    Caller caller; /* for API_ATTACH only org_id and credential_id are set */
     Id session_id; /* for API_ATTACH and API_SESSION */
     ApiParams params;
     json_t *body; /* once it has been read */
+    Hold hold;
+    struct {
+        const struct AuditRule *rule; /* NULL if it is not to be logged, or has been */
+        const char *extra_actions[API_EXTRA_ACTIONS_MAX];
+        char *target;
+        Id org_id;
+    } audit;
 };
 
 /* `db` and `auth` must outlive it. */

@@ -5,6 +5,7 @@
 
 #include "api/gate.h"
 #include "api/headers.h"
+#include "api/internal.h"
 #include "http/upgrade.h"
 
 const char *api_param(const ApiCall *call, const char *name)
@@ -123,8 +124,9 @@ bool api_idempotency(const ApiCall *call, const json_t *request, Idempotency *ou
     drop_null_members(whole);
     for (size_t i = 0; i < call->params.count; i++)
         json_array_append_new(whole, canonical_param(call->params.items[i].value));
-    *out =
-        idempotency_of(call->caller.org_id, call->route->method, call->route->pattern, key, whole);
+    /* An owner's id is its organization's alone. */
+    Id scope = id_is_set(call->caller.owner_id) ? call->caller.owner_id : call->caller.org_id;
+    *out = idempotency_of(scope, call->route->method, call->route->pattern, key, whole);
     return true;
 }
 
@@ -156,6 +158,7 @@ bool api_reply(ApiCall *call, int status, json_t *body)
     if (!body)
         return false;
     AUTO_FREE char *text = json_compact(body);
+    call_conclude(call, status, body);
     json_decref(body);
     http_reply(call->http, status, "application/json", bytes_of_text(text));
     return true;
@@ -163,6 +166,7 @@ bool api_reply(ApiCall *call, int status, json_t *body)
 
 bool api_reply_empty(ApiCall *call)
 {
+    call_conclude(call, 204, NULL);
     http_reply(call->http, 204, NULL, (Bytes){ 0 });
     return true;
 }

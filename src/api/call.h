@@ -38,8 +38,8 @@ bool api_body_optional(ApiCall *call, Fields *out, Error **err);
 
 /* Absent or invalid is ERR_INVALID. */
 bool api_idempotency_key(const ApiCall *call, const char **out, Error **err);
-/* That key, scoped to the caller's organization and this route, for `request` (which may be NULL)
- * together with the path's parameters. Members that are null count as omitted. */
+/* That key, scoped to the caller's organization, federated owner and route, for `request` (which
+ * may be NULL) together with the path's parameters. Members that are null count as omitted. */
 bool api_idempotency(const ApiCall *call, const json_t *request, Idempotency *out, Error **err);
 
 /* The duration in `Prefer: wait=SECONDS`, at most API_WAIT_MAX; 0 if there is none. */

@@ -4,6 +4,7 @@
 #include "base/log.h"
 
 #define RETRYABLE_DETAIL "retryable"
+#define RETRY_AFTER_DETAIL "retry_after"
 
 typedef struct {
     int status;
@@ -51,6 +52,7 @@ static Wording wording_of(const Error *error, ApiShape shape)
         wording.status = 400;
     if (!wording.code)
         wording.code = error_kind_code(error->kind);
+    wording.retry_after = error_get_detail(error, RETRY_AFTER_DETAIL) ?: wording.retry_after;
     for (size_t i = 0; i < error->detail_count; i++) {
         if (text_equal(error->details[i].key, RETRYABLE_DETAIL))
             wording.retryable = text_equal(error->details[i].value, "true");

@@ -5,6 +5,7 @@
 
 #include "api/gate.h"
 #include "api/router.h"
+#include "gateway/address.h"
 #include "store/secret.h"
 
 struct Api {
@@ -18,8 +19,12 @@ struct Api {
         const ApiGate *gate;
         void *context;
     } gates[API_GATES_MAX];
+    Range *proxies; /* those that are trusted to name the client */
+    size_t proxy_count;
     atomic_bool draining;
 };
 
+/* Just before a whole reply, or after any other. Only the first call counts. */
+void call_conclude(ApiCall *call, int status, const json_t *body);
 /* Checks the route's access level, and fills in the caller. */
 bool access_check(ApiCall *call, Error **err);

@@ -13,7 +13,8 @@ typedef struct {
 
 void router_add(Router *router, const char *prefix, const ApiRoute *route, void *context)
 {
-    RouterEntry entry = { xasprintf("%s%s", prefix, route->pattern), 0, route, context };
+    RouterEntry entry = { xasprintf("%s%s", prefix, route->pattern), 0, route, context,
+                          audit_rule_of(route) };
 
     assert(route->access && route->handler && entry.pattern[0] == '/');
     for (const char *at = entry.pattern; *at; at++) {

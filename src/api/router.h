@@ -1,7 +1,7 @@
 /* From a method and a path to a route, by the rules in api.h. */
 #pragma once
 
-#include "api/api.h"
+#include "api/audit.h"
 #include "base/buffer.h"
 
 typedef struct {
@@ -9,6 +9,7 @@ typedef struct {
     size_t literal_len;
     const ApiRoute *route;
     void *context;
+    AuditRule audit;
 } RouterEntry;
 
 typedef struct {

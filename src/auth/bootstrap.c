@@ -68,6 +68,20 @@ static bool create_cluster(Db *db, Id org_id, Id user_id, const char *email, Err
                   DB_ID(id_new()), DB_ID(org_id), DB_ID(user_id), DB_INT(clock_wall()));
 }
 
+/* Also one who was deleted or demoted: this is the way back in. */
+static bool reset_root(Db *db, Id user_id, const char *email, const PasswordHash *hash, Error **err)
+{
+    if (db_run(db, err,
+               "UPDATE users SET email = ?, password_hash = ?, role = 'admin', deleted_at = NULL,"
+               " updated_at = ? WHERE id = ?",
+               DB_TEXT(email), DB_TEXT(hash->text), DB_INT(clock_wall()), DB_ID(user_id)))
+        return true;
+    if (failed_with(err, ERR_CONFLICT))
+        error_fill(err, ERR_CONFLICT,
+                   "another user has the email %s: put a free one in credentials.json", email);
+    return false;
+}
+
 static bool adopt(Db *db, const Credentials *credentials, const PasswordHash *hash, Error **err)
 {
     AUTO_ROLLBACK DbTransaction *transaction = db_begin(db, DB_DURABLE, err);
@@ -80,13 +94,13 @@ static bool adopt(Db *db, const Credentials *credentials, const PasswordHash *ha
     const json_t *cluster = json_array_get(rows, 0);
     Id org_id = cluster ? json_get_id(cluster, "managing_org_id") : id_new();
     Id user_id = cluster ? json_get_id(cluster, "root_user_id") : id_new();
-    NewKey key = { "credentials.json", SURFACE_NATIVE | SURFACE_ECW, user_id, user_id };
+    NewKey key = { .name = "credentials.json",
+                   .surfaces = SURFACE_NATIVE | SURFACE_ECW,
+                   .user_id = user_id,
+                   .created_by = user_id };
 
     return (cluster || create_cluster(db, org_id, user_id, credentials->email, err)) &&
-           db_run(db, err,
-                  "UPDATE users SET email = ?, password_hash = ?, updated_at = ? WHERE id = ?",
-                  DB_TEXT(credentials->email), DB_TEXT(hash->text), DB_INT(clock_wall()),
-                  DB_ID(user_id)) &&
+           reset_root(db, user_id, credentials->email, hash, err) &&
            db_run(db, err, "DELETE FROM login_tokens WHERE user_id = ?", DB_ID(user_id)) &&
            key_insert(db, id_new(), org_id, &key, credentials->api_key, err) &&
            db_commit(&transaction, err);

@@ -2,16 +2,11 @@
 #include <string.h>
 
 #include "auth/internal.h"
-#include "auth/password.h"
 #include "base/utf8.h"
 
-#define SELECT_ORG "SELECT id, name, slug, created_at, updated_at FROM orgs"
-#define SELECT_USER                                                                                \
-    "SELECT id, email, display_name, org_id, role, created_at, updated_at FROM users"
+#define SELECT_ORG "SELECT id, name, slug, disabled, created_at, updated_at FROM orgs"
 
 enum { SLUG_TAIL = 8 };
-
-const char *const auth_role_names[] = { "member", "admin", NULL };
 
 bool name_check(const char *field, const char *name, Error **err)
 {
@@ -32,7 +27,19 @@ json_t *row_present(json_t *row)
     return row;
 }
 
-static bool failed_with(Error **err, ErrorKind kind)
+json_t *rows_present(json_t *rows, json_t *(*present)(json_t *row))
+{
+    for (size_t i = 0; i < json_array_size(rows); i++)
+        present(json_array_get(rows, i));
+    return rows;
+}
+
+void row_present_flag(json_t *row, const char *column)
+{
+    json_object_set_new(row, column, json_boolean(json_get_int(row, column)));
+}
+
+bool failed_with(Error **err, ErrorKind kind)
 {
     return err && *err && (*err)->kind == kind;
 }
@@ -45,6 +52,7 @@ json_t *auth_cluster(Auth *auth, Error **err)
 
 static json_t *org_present(json_t *row)
 {
+    row_present_flag(row, "disabled");
     /* The wire format has these, and Berth has nothing to put in them. */
     json_object_update_new(row, json_pack("{sn sn sn sn sb sn}", "parent_id", "theme_primary",
                                           "theme_secondary", "logo_url", "byok_enabled", false,
@@ -62,10 +70,7 @@ json_t *auth_org_get(Auth *auth, Id org_id, Error **err)
 
 json_t *auth_org_list(Auth *auth, Error **err)
 {
-    json_t *rows = db_query(auth->db, err, SELECT_ORG " ORDER BY id");
-    for (size_t i = 0; i < json_array_size(rows); i++)
-        org_present(json_array_get(rows, i));
-    return rows;
+    return rows_present(db_query(auth->db, err, SELECT_ORG " ORDER BY id"), org_present);
 }
 
 static bool slug_check(const char *slug, Error **err)
@@ -113,6 +118,17 @@ bool org_insert(Db *db, Id id, const char *name, const char *slug, Error **err)
     return false;
 }
 
+/* Another organization's admin may have taken the usual one. */
+static char *first_email(Db *db, const char *slug, Id org_id)
+{
+    AUTO_FREE char *usual = xasprintf("admin@%s.invalid", slug);
+    AUTO_JSON json_t *taken =
+        db_query(db, NULL, "SELECT id FROM users WHERE lower(email) = ? AND deleted_at IS NULL",
+                 DB_TEXT(usual));
+
+    return json_array_size(taken) ? xasprintf("admin@%s.invalid", org_id.text) : TAKE(usual);
+}
+
 json_t *auth_org_create(Auth *auth, const char *name, const char *slug, Error **err)
 {
     if (!name_check("name", name, err) || (slug && !slug_check(slug, err)))
@@ -125,7 +141,7 @@ json_t *auth_org_create(Auth *auth, const char *name, const char *slug, Error **
     AUTO_FREE char *chosen = slug ? xstrdup(slug) : slug_from_name(auth->db, name, id, err);
     if (!chosen)
         return NULL;
-    AUTO_FREE char *email = xasprintf("admin@%s.invalid", chosen);
+    AUTO_FREE char *email = first_email(auth->db, chosen, id);
     NewUser admin = { .email = email, .display_name = "Administrator", .role = ROLE_ADMIN };
     if (!org_insert(auth->db, id, name, chosen, err) ||
         !user_insert(auth->db, id_new(), id, &admin, NULL, err) || !db_commit(&transaction, err))
@@ -133,68 +149,31 @@ json_t *auth_org_create(Auth *auth, const char *name, const char *slug, Error **
     return auth_org_get(auth, id, err);
 }
 
-json_t *auth_user_get(Auth *auth, Id user_id, Error **err)
+json_t *auth_org_change(Auth *auth, Id org_id, const OrgChange *change, Error **err)
 {
-    json_t *row = db_row(auth->db, err, SELECT_USER " WHERE id = ?", DB_ID(user_id));
-    if (!row && failed_with(err, ERR_NOT_FOUND))
-        error_fill(err, ERR_NOT_FOUND, "no such user");
-    return row_present(row);
-}
+    bool disables = change->sets_disabled && change->disabled;
+    AUTO_JSON json_t *cluster = auth_cluster(auth, err);
 
-json_t *auth_user_list(Auth *auth, Id org_id, Error **err)
-{
-    AUTO_JSON json_t *org = auth_org_get(auth, org_id, err);
-    if (!org)
+    if (!cluster || (change->name && !name_check("name", change->name, err)))
         return NULL;
-    json_t *rows =
-        db_query(auth->db, err, SELECT_USER " WHERE org_id = ? ORDER BY id", DB_ID(org_id));
-    for (size_t i = 0; i < json_array_size(rows); i++)
-        row_present(json_array_get(rows, i));
-    return rows;
-}
-
-static bool user_check(const NewUser *user, Error **err)
-{
-    const char *email = user->email;
-    const char *at = strchr(email, '@');
-
-    if (!at || at == email || !at[1] || strchr(at + 1, '@') || strchr(email, ' ') ||
-        strlen(email) > AUTH_EMAIL_MAX || utf8_has_control(bytes_of_text(email))) {
-        error_fill(err, ERR_INVALID, "email must be NAME@DOMAIN, at most %d bytes", AUTH_EMAIL_MAX);
-        return error_detail(err, "field", "email");
-    }
-    if (user->password && (strlen(user->password) < AUTH_PASSWORD_MIN ||
-                           strlen(user->password) > AUTH_PASSWORD_MAX)) {
-        error_fill(err, ERR_INVALID, "password must be %d to %d bytes", AUTH_PASSWORD_MIN,
-                   AUTH_PASSWORD_MAX);
-        return error_detail(err, "field", "password");
-    }
-    return !user->display_name || name_check("display_name", user->display_name, err);
-}
-
-bool user_insert(Db *db, Id id, Id org_id, const NewUser *user, const char *password_hash,
-                 Error **err)
-{
-    if (db_run(db, err,
-               "INSERT INTO users (id, org_id, email, display_name, role, password_hash,"
-               " created_at, updated_at) VALUES (?1, ?2, ?3, coalesce(?4, ?3), ?5, ?6, ?7, ?7)",
-               DB_ID(id), DB_ID(org_id), DB_TEXT(user->email), DB_TEXT(user->display_name),
-               DB_TEXT(auth_role_names[user->role]), DB_TEXT(password_hash), DB_INT(clock_wall())))
-        return true;
-    if (failed_with(err, ERR_CONFLICT))
-        error_fill(err, ERR_CONFLICT, "a user with the email %s exists", user->email);
-    return false;
-}
-
-json_t *auth_user_create(Auth *auth, Id org_id, const NewUser *user, Error **err)
-{
-    AUTO_JSON json_t *org = auth_org_get(auth, org_id, err);
-    PasswordHash hash;
-    Id id = id_new();
-
-    if (!org || !user_check(user, err) ||
-        (user->password && !password_hash(user->password, &hash, err)) ||
-        !user_insert(auth->db, id, org_id, user, user->password ? hash.text : NULL, err))
+    if (disables && id_equal(org_id, json_get_id(cluster, "managing_org_id"))) {
+        error_fill(err, ERR_CONFLICT, "the managing organization cannot be disabled");
         return NULL;
-    return auth_user_get(auth, id, err);
+    }
+    if (!db_run(auth->db, err,
+                "UPDATE orgs SET name = coalesce(?, name), disabled = coalesce(?, disabled),"
+                " updated_at = ? WHERE id = ?",
+                DB_TEXT(change->name), change->sets_disabled ? DB_INT(change->disabled) : DB_NULL,
+                DB_INT(clock_wall()), DB_ID(org_id)))
+        return NULL;
+    json_t *org = auth_org_get(auth, org_id, err);
+    /* Another kind of id would cut the holds of a user or a key. */
+    if (org && disables)
+        holds_cut(auth->holds, org_id);
+    return org;
+}
+
+bool org_check_enabled(const json_t *row, ErrorKind kind, Error **err)
+{
+    return !json_get_int(row, "disabled") || error_set(err, kind, "the organization is disabled");
 }

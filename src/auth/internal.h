@@ -2,14 +2,27 @@
 #pragma once
 
 #include "auth/directory.h"
+#include "auth/throttle.h"
 #include "store/digest.h"
 
 #define LOGIN_PREFIX "lgn_"
 
 enum { TOKEN_DIGITS = 64 };
 
+/* The columns that caller_of reads, and where from. */
+#define CALLER_COLUMNS                                                                             \
+    "u.id AS user_id, u.org_id, u.role, o.disabled, CASE WHEN u.role = 'admin' AND u.org_id IN"    \
+    " (SELECT managing_org_id FROM cluster) THEN 1 ELSE 0 END AS is_operator"
+#define CALLER_TABLES "users u JOIN orgs o ON o.id = u.org_id"
+
+typedef struct Holds Holds;
+
 struct Auth {
     Db *db;
+    Holds *holds;
+    Throttle *guesses;
+    Throttle *audit_failures;
+    int64_t audit_retention;
 };
 
 typedef struct {
@@ -20,6 +33,18 @@ typedef struct {
 Token token_new(const char *prefix, int64_t lifetime);
 bool token_has_shape(const char *token, const char *prefix);
 TokenHash token_hash(const char *token);
+Caller caller_of(const json_t *row);
+/* By the row's column `disabled`. */
+bool org_check_enabled(const json_t *row, ErrorKind kind, Error **err);
+
+Holds *holds_open(Error **err);
+void holds_close(Holds *holds);
+/* After the commit that ended a credential, a user or an organization. */
+void holds_cut(Holds *holds, Id subject);
+/* The same for the `id` of each row. */
+void holds_cut_each(Holds *holds, const json_t *rows);
+
+bool audit_prune(Auth *auth, int64_t now, Error **err);
 
 /* These write one row and check nothing. `password_hash` may be NULL. */
 bool org_insert(Db *db, Id id, const char *name, const char *slug, Error **err);
@@ -29,5 +54,11 @@ bool key_insert(Db *db, Id id, Id org_id, const NewKey *key, const char *secret,
 
 /* 1 to AUTH_NAME_MAX bytes without control characters. */
 bool name_check(const char *field, const char *name, Error **err);
+bool password_check(const char *password, Error **err);
+bool failed_with(Error **err, ErrorKind kind);
 /* Turns a row into what the API shows: every "*_at" becomes a timestamp. Returns `row`. */
 json_t *row_present(json_t *row);
+/* Returns `rows`, which may be NULL. */
+json_t *rows_present(json_t *rows, json_t *(*present)(json_t *row));
+/* From 0 or 1 to false or true. */
+void row_present_flag(json_t *row, const char *column);

@@ -1,16 +1,19 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "auth/credential.h"
 #include "auth/internal.h"
-#include "auth/password.h"
+#include "base/buffer.h"
 
 #define LAST_USED_PRECISION MINUTE
 
-/* The columns that caller_of reads, from `users u`. */
-#define CALLER_COLUMNS                                                                             \
-    "u.id AS user_id, u.org_id, CASE WHEN u.role = 'admin' AND u.org_id IN"                        \
-    " (SELECT managing_org_id FROM cluster) THEN 1 ELSE 0 END AS is_operator"
+#define SELECT_LOGIN                                                                               \
+    "SELECT " CALLER_COLUMNS ", t.id AS credential_id, t.expires_at FROM " CALLER_TABLES           \
+    " JOIN login_tokens t ON t.user_id = u.id"
+#define SELECT_KEY                                                                                 \
+    "SELECT " CALLER_COLUMNS                                                                       \
+    ", k.id AS credential_id, k.id AS key_id, k.expires_at, k.federation,"                         \
+    " k.surfaces, k.last_used_at FROM " CALLER_TABLES                                              \
+    " JOIN api_keys k ON k.user_id = u.id WHERE k.revoked_at IS NULL"
 
 Token token_new(const char *prefix, int64_t lifetime)
 {
@@ -38,61 +41,41 @@ TokenHash token_hash(const char *token)
     return hash;
 }
 
-static Caller caller_of(const json_t *row)
+Caller caller_of(const json_t *row)
 {
     return (Caller){
         .org_id = json_get_id(row, "org_id"),
         .user_id = json_get_id(row, "user_id"),
         .key_id = json_get_id(row, "key_id"),
+        .credential_id = json_get_id(row, "credential_id"),
+        .expires_at = json_get_int(row, "expires_at"),
+        .is_admin = text_equal(json_get_text(row, "role"), auth_role_names[ROLE_ADMIN]),
         .is_operator = json_get_int(row, "is_operator") != 0,
+        .may_federate = json_get_int(row, "federation") != 0,
     };
 }
 
-bool auth_login(Auth *auth, const char *email, const char *password, Token *token, Caller *caller,
-                Error **err)
+/* `rows` has the credential or nothing, and is NULL if the query failed. */
+static bool admit(const json_t *rows, const char *what, Caller *out, Error **err)
 {
-    AUTO_JSON json_t *rows = db_query(auth->db, err,
-                                      "SELECT " CALLER_COLUMNS ", u.password_hash FROM users u"
-                                      " WHERE lower(u.email) = lower(?)",
-                                      DB_TEXT(email));
     const json_t *row = json_array_get(rows, 0);
-    bool matches;
+    Caller caller = caller_of(row);
 
-    if (!rows || !password_verify(json_get_text(row, "password_hash"), password, &matches, err))
+    if (!row)
+        return rows && error_set(err, ERR_UNAUTHORIZED, "%s is unknown or has been revoked", what);
+    if (caller.expires_at && caller.expires_at <= clock_wall())
+        return error_set(err, ERR_UNAUTHORIZED, "%s has expired", what);
+    if (!org_check_enabled(row, ERR_UNAUTHORIZED, err))
         return false;
-    if (!matches)
-        return error_set(err, ERR_UNAUTHORIZED, "wrong email or password");
-
-    Token issued = token_new(LOGIN_PREFIX, AUTH_LOGIN_LIFETIME);
-    if (!db_run(auth->db, err,
-                "INSERT INTO login_tokens (hash, user_id, expires_at) VALUES (?, ?, ?)",
-                DB_TEXT(token_hash(issued.text).text), DB_TEXT(json_get_text(row, "user_id")),
-                DB_INT(issued.expires_at)))
-        return false;
-    *token = issued;
-    *caller = caller_of(row);
+    *out = caller;
     return true;
-}
-
-bool auth_logout(Auth *auth, const char *token, Error **err)
-{
-    return db_run(auth->db, err, "DELETE FROM login_tokens WHERE hash = ?",
-                  DB_TEXT(token_hash(token).text));
 }
 
 static bool identify_login(Db *db, const char *token, Caller *out, Error **err)
 {
     AUTO_JSON json_t *rows =
-        db_query(db, err,
-                 "SELECT " CALLER_COLUMNS " FROM login_tokens t JOIN users u ON u.id = t.user_id"
-                 " WHERE t.hash = ? AND t.expires_at > ?",
-                 DB_TEXT(token_hash(token).text), DB_INT(clock_wall()));
-    if (!rows)
-        return false;
-    if (json_array_size(rows) == 0)
-        return error_set(err, ERR_UNAUTHORIZED, "the login token is unknown or has expired");
-    *out = caller_of(json_array_get(rows, 0));
-    return true;
+        db_query(db, err, SELECT_LOGIN " WHERE t.hash = ?", DB_TEXT(token_hash(token).text));
+    return admit(rows, "the login token", out, err);
 }
 
 /* A failure is dropped: a full disk must not lock anyone out. */
@@ -108,22 +91,18 @@ static void note_key_use(Db *db, Id key_id, int64_t now)
 static bool identify_key(Db *db, const char *token, Surface surface, Caller *out, Error **err)
 {
     AUTO_JSON json_t *rows =
-        db_query(db, err,
-                 "SELECT " CALLER_COLUMNS ", k.id AS key_id, k.surfaces, k.last_used_at"
-                 " FROM api_keys k JOIN users u ON u.id = k.user_id"
-                 " WHERE k.hash = ? AND k.revoked_at IS NULL",
-                 DB_TEXT(token_hash(token).text));
-    if (!rows)
-        return false;
+        db_query(db, err, SELECT_KEY " AND k.hash = ?", DB_TEXT(token_hash(token).text));
     const json_t *row = json_array_get(rows, 0);
-    if (!row)
-        return error_set(err, ERR_UNAUTHORIZED, "the API key is unknown or has been revoked");
+    Caller caller;
+
+    if (!admit(rows, "the API key", &caller, err))
+        return false;
     if (!(json_get_int(row, "surfaces") & surface))
         return error_set(err, ERR_UNAUTHORIZED, "the API key is not enabled for the %s surface",
                          auth_surface_names[__builtin_ctz(surface)]);
 
     int64_t now = clock_wall();
-    *out = caller_of(row);
+    *out = caller;
     if (llabs(now - json_get_int(row, "last_used_at")) >= LAST_USED_PRECISION)
         note_key_use(db, out->key_id, now);
     return true;
@@ -139,6 +118,34 @@ bool auth_identify(Auth *auth, const char *token, Surface surface, Caller *out, 
         return error_set(err, ERR_UNAUTHORIZED, "an attach token opens only its session's stream");
     return error_set(err, ERR_UNAUTHORIZED, "the token is not an API key%s",
                      surface == SURFACE_NATIVE ? " or a login token" : "");
+}
+
+bool auth_recall(Auth *auth, Id credential_id, Caller *out, Error **err)
+{
+    AUTO_JSON json_t *rows =
+        db_query(auth->db, err, SELECT_KEY " AND k.id = ?", DB_ID(credential_id));
+
+    if (rows && json_array_size(rows) == 0) {
+        json_decref(rows);
+        rows = db_query(auth->db, err, SELECT_LOGIN " WHERE t.id = ?", DB_ID(credential_id));
+    }
+    return admit(rows, "the key or login behind this token", out, err);
+}
+
+Id auth_owner_id(Id org_id, const char *federated_org, const char *federated_user)
+{
+    const char *parts[] = { "owner", org_id.text, federated_org, federated_user };
+    AUTO_BUFFER Buffer name = { 0 };
+    char digits[DIGEST_TEXT_SIZE];
+    Id id = { 0 };
+
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        buffer_add(&name, parts[i], strlen(parts[i]) + 1);
+    digest_text(buffer_bytes(&name), digits);
+    /* The version and variant of a custom UUID, which no id from id_new has. */
+    digits[12] = digits[16] = '8';
+    id_parse_bare(digits, &id);
+    return id;
 }
 
 bool auth_attach_issue(Auth *auth, Id org_id, Id session_id, Token *out, Error **err)
@@ -158,7 +165,17 @@ bool auth_attach_issue(Auth *auth, Id org_id, Id session_id, Token *out, Error *
     return true;
 }
 
-bool auth_attach_find(Auth *auth, const char *token, Id *session_id, Id *org_id, Error **err)
+bool auth_attach_bind(Auth *auth, const Token *token, Id credential_id, Error **err)
+{
+    AUTO_ROLLBACK DbTransaction *transaction = db_begin(auth->db, DB_LAZY, err);
+
+    return transaction &&
+           db_run(auth->db, err, "UPDATE attach_tokens SET credential_id = ? WHERE hash = ?",
+                  DB_ID(credential_id), DB_TEXT(token_hash(token->text).text)) &&
+           db_commit(&transaction, err);
+}
+
+bool auth_attach_find(Auth *auth, const char *token, AttachGrant *out, Error **err)
 {
     if (!token_has_shape(token, AUTH_ATTACH_PREFIX))
         return error_set(err, ERR_INVALID,
@@ -167,7 +184,8 @@ bool auth_attach_find(Auth *auth, const char *token, Id *session_id, Id *org_id,
 
     AUTO_JSON json_t *rows =
         db_query(auth->db, err,
-                 "SELECT org_id, session_id FROM attach_tokens WHERE hash = ? AND expires_at > ?",
+                 "SELECT org_id, session_id, credential_id FROM attach_tokens"
+                 " WHERE hash = ? AND expires_at > ? AND credential_id IS NOT NULL",
                  DB_TEXT(token_hash(token).text), DB_INT(clock_wall()));
     if (!rows)
         return false;
@@ -176,20 +194,7 @@ bool auth_attach_find(Auth *auth, const char *token, Id *session_id, Id *org_id,
         return error_set(err, ERR_UNAUTHORIZED,
                          "the attach token is unknown or has expired; repeat the request that "
                          "created the session, with its Idempotency-Key, for a new one");
-    *session_id = json_get_id(row, "session_id");
-    *org_id = json_get_id(row, "org_id");
-    return true;
-}
-
-bool auth_attach_check(Auth *auth, const char *token, Id session_id, Id *org_id, Error **err)
-{
-    Id opened;
-    Id owner;
-
-    if (!auth_attach_find(auth, token, &opened, &owner, err))
-        return false;
-    if (!id_equal(opened, session_id))
-        return error_set(err, ERR_FORBIDDEN, "the attach token is for another session");
-    *org_id = owner;
+    *out = (AttachGrant){ json_get_id(row, "org_id"), json_get_id(row, "session_id"),
+                          json_get_id(row, "credential_id") };
     return true;
 }

@@ -184,6 +184,11 @@ bool request_skip_body(HttpRequest *request)
     return true;
 }
 
+void http_cut(HttpRequest *request)
+{
+    socket_abort(request->socket);
+}
+
 bool http_client_gone(HttpRequest *request)
 {
     return request->write_failed || socket_peer_closed(request->socket);

@@ -32,6 +32,9 @@ void http_reply(HttpRequest *request, int status, const char *content_type, Byte
 /* Whether a reply or a stream has begun. */
 bool http_has_replied(const HttpRequest *request);
 
+/* From any thread, until the handler returns: resets the connection. What is still unsent is
+ * dropped, and to the handler the client has gone. */
+void http_cut(HttpRequest *request);
 /* Whether the client has closed its side, or a write has failed. One system call, no wait. */
 bool http_client_gone(HttpRequest *request);
 /* Whether the request came over TLS. */

@@ -272,3 +272,12 @@ void socket_interrupt(Socket *socket)
 {
     shutdown(socket->fd, SHUT_RDWR);
 }
+
+void socket_abort(Socket *socket)
+{
+    const struct sockaddr nowhere = { .sa_family = AF_UNSPEC };
+
+    /* This dissolves a TCP connection and keeps the descriptor, which its thread still uses. */
+    (void)!connect(socket->fd, &nowhere, sizeof nowhere);
+    socket_interrupt(socket);
+}

@@ -45,3 +45,5 @@ void socket_set_peer_timeout(Socket *socket, int64_t timeout);
 void socket_reset_on_close(Socket *socket);
 /* From another thread: ends every wait, now and later. */
 void socket_interrupt(Socket *socket);
+/* The same with a reset, which the peer cannot take for the end of the data. */
+void socket_abort(Socket *socket);

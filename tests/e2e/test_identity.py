@@ -90,10 +90,11 @@ def test_login_and_logout(server, api):
     assert set(user) == keys("id email display_name org_id role created_at updated_at")
     assert set(org) == keys(
         "id name slug parent_id theme_primary theme_secondary logo_url byok_enabled",
-        "snapshot_base_object_storage_uri created_at updated_at",
+        "snapshot_base_object_storage_uri disabled created_at updated_at",
     )
     assert (user["role"], user["org_id"]) == ("admin", org["id"])
-    assert client.get("/auth/v1/me").expect(200) == {"user": user, "org": org, "substrate": "space"}
+    me = client.get("/auth/v1/me").expect(200)
+    assert me == {"user": user, "org": org, "substrate": "space", "is_operator": True}
     cluster = client.get("/auth/v1/cluster").expect(200)
     assert set(cluster) == {"id", "name", "managing_org_id", "created_at", "updated_at"}
     assert cluster["managing_org_id"] == org["id"]

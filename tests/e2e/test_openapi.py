@@ -222,7 +222,31 @@ def visit_platform(tour: Tour, credentials: Json) -> None:
     for name in ("listOrganizations", "getOrganization", "listUsers", "revokeApiKey"):
         tour.call(name, token=admin)
     tour.call("listApiKeys", token=admin)
+    tour.ids["user_id"] = user["id"]
+    tour.call("updateOrganization", {"name": "Tour", "disabled": False}, admin)
+    tour.call("updateUser", {"display_name": "Tour", "password": "first password"}, admin)
+    tour.call("setUserRole", {"role": "admin"}, admin)
+    visit_own_organization(tour, {"email": user["email"], "password": "first password"})
+    tour.ids["user_id"] = user["id"]
+    for name in ("getClusterAsOperator", "listRoutes", "listAuditEvents", "getUser"):
+        assert tour.call(name, token=admin)
+    tour.call("deleteUser", token=admin)
     tour.call("logOut", token=admin)
+
+
+def visit_own_organization(tour: Tour, login: Json) -> None:
+    token = tour.call("logIn", login)["token"]
+    change = {"current_password": login["password"], "password": "second password"}
+    tour.call("changePassword", change, token)
+    wanted = {"name": "tour", "allowed_surfaces": ["ecw"], "expires_at": "2200-01-01T00:00:00Z"}
+    key = tour.call("createOwnApiKey", {**wanted, "federation": True}, token)["api_key"]
+    user = tour.call("createOwnUser", {"email": f"{new_key()}@example.com"}, token)
+    tour.ids.update(key_id=key["id"], user_id=user["id"])
+    tour.call("updateOwnUser", {"role": "admin"}, token)
+    for name in ("listOwnApiKeys", "listOwnUsers", "listOwnAuditEvents"):
+        assert tour.call(name, token=token)
+    tour.call("revokeOwnApiKey", token=token)
+    tour.call("deleteOwnUser", token=token)
 
 
 def visit_commands(tour: Tour) -> None:

@@ -2,5 +2,5 @@
 
 #include "api/api.h"
 
-/* /auth/v1: logging in and out, and who the caller is. */
+/* /auth/v1: logins, and the accounts of the caller's own organization. */
 void identity_add_routes(Api *api);

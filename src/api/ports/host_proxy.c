@@ -1,9 +1,12 @@
 /* Requests for a guest's host name. A private port takes a key of its organization or the token of
- * a session for that port. A browser swaps such a token for a cookie that names the session. */
+ * a session for that port. A browser swaps such a token for a cookie that names the session
+ * and the token's credential. */
 #include <sodium.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <string.h>
 
+#include "api/access.h"
 #include "api/gate.h"
 #include "api/internal.h"
 #include "api/ports/domain.h"
@@ -16,18 +19,18 @@
 enum { PUBLIC_REQUESTS_MAX = 2048 };
 
 typedef struct {
-    char text[sizeof(Id) + (size_t)2 * crypto_auth_BYTES + 1];
+    char text[2 * (sizeof(Id) + crypto_auth_BYTES) + 1];
 } Pass;
 
-static Pass pass_of(const ApiCall *call, Id session_id)
+/* SESSION.CREDENTIAL.MAC */
+static Pass pass_of(const ApiCall *call, Id session_id, Id credential_id)
 {
     uint8_t mac[crypto_auth_BYTES];
     Pass pass;
+    int len = snprintf(pass.text, sizeof pass.text, "%s.%s.", session_id.text, credential_id.text);
 
-    crypto_auth(mac, (const uint8_t *)session_id.text, strlen(session_id.text),
-                call->api->cookie_key.bytes);
-    char *end = stpcpy(stpcpy(pass.text, session_id.text), ".");
-    hex_encode(mac, sizeof mac, end);
+    crypto_auth(mac, (const uint8_t *)pass.text, (size_t)len, call->api->cookie_key.bytes);
+    hex_encode(mac, sizeof mac, pass.text + len);
     return pass;
 }
 
@@ -61,13 +64,13 @@ static bool load_session(ApiCall *call, const PortRequest *port, Id id, SessionR
 static bool check_token(ApiCall *call, const PortRequest *port, const char *token,
                         SessionRecord *session, Error **err)
 {
-    Id session_id;
-    Id org_id;
+    AttachGrant grant;
 
     if (text_after(token, AUTH_ATTACH_PREFIX))
-        return auth_attach_find(call->auth, token, &session_id, &org_id, err) &&
-               load_session(call, port, session_id, session, err);
-    return auth_identify(call->auth, token, SURFACE_NATIVE, &call->caller, err) &&
+        return auth_attach_find(call->auth, token, &grant, err) &&
+               api_admit_derived(call, grant.credential_id, err) &&
+               load_session(call, port, grant.session_id, session, err);
+    return api_admit(call, token, SURFACE_NATIVE, err) &&
            (id_equal(call->caller.org_id, port->org_id) || is_for_other_port(err));
 }
 
@@ -91,13 +94,16 @@ static bool is_pass(ApiCall *call, const PortRequest *port, const char *cookie,
                     SessionRecord *session)
 {
     const char *value = text_after(text_after(cookie, cookie_name(call)) ?: "", "=");
-    AUTO_FREE char *id_text = value ? xstrndup(value, strcspn(value, ".")) : NULL;
-    Id id;
+    AUTO_FREE char *parts = xstrdup(value);
+    char *rest = parts;
+    Id id = id_of(strsep(&rest, "."));
+    Id credential_id = id_of(strsep(&rest, "."));
 
-    if (!value || !id_parse(id_text, &id))
+    if (!value || !id_is_set(id) || !id_is_set(credential_id))
         return false;
-    Pass pass = pass_of(call, id);
+    Pass pass = pass_of(call, id, credential_id);
     return strlen(value) == strlen(pass.text) && !sodium_memcmp(value, pass.text, strlen(value)) &&
+           api_admit_derived(call, credential_id, NULL) &&
            load_session(call, port, id, session, NULL);
 }
 
@@ -144,10 +150,10 @@ static bool swap_for_cookie(ApiCall *call, const ProxyTarget *target, const Sess
     HttpRequest *http = call->http;
     Filter filter = proxy_filter(call, target);
     AUTO_BUFFER Buffer location = { 0 };
-    AUTO_FREE char *cookie =
-        xasprintf("%s=%s; Path=/; Max-Age=%lld; HttpOnly; SameSite=Lax%s", cookie_name(call),
-                  pass_of(call, session->id).text, (session->expires_at - clock_wall()) / SECOND,
-                  proxy_is_secure(http) ? "; Secure" : "");
+    AUTO_FREE char *cookie = xasprintf(
+        "%s=%s; Path=/; Max-Age=%lld; HttpOnly; SameSite=Lax%s", cookie_name(call),
+        pass_of(call, session->id, call->caller.credential_id).text,
+        (session->expires_at - clock_wall()) / SECOND, proxy_is_secure(http) ? "; Secure" : "");
 
     /* With the host, or a path that begins with two slashes would name another. */
     buffer_printf(&location, "//%s%s", http_header(http, "Host"), target->path);
@@ -164,6 +170,8 @@ bool proxy_forward_public(ApiCall *call, const ProxyTarget *target, Error **err)
 {
     static atomic_int in_flight;
 
+    if (!api_admit_stranger(call, target->port.org_id, err))
+        return false;
     bool is_served =
         ++in_flight <= PUBLIC_REQUESTS_MAX
             ? proxy_forward(call, target, err)

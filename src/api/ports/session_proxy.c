@@ -1,6 +1,7 @@
 /* /v1/sessions/ID/proxy, with any method and anything after it. */
 #include <string.h>
 
+#include "api/access.h"
 #include "api/gate.h"
 #include "api/ports/proxy.h"
 #include "api/space/session_views.h"
@@ -49,7 +50,6 @@ static bool find_session(ApiCall *call, const char *name, SessionRecord *out, Er
 {
     SessionKind kind = session_kind_of(name);
     AUTO_FREE char *token = find_token(call);
-    Id org_id;
     Id id;
 
     if (kind == SESSION_KIND_COUNT || !id_parse(name + strlen(session_prefixes[kind]), &id))
@@ -57,8 +57,8 @@ static bool find_session(ApiCall *call, const char *name, SessionRecord *out, Er
     if (!token)
         return error_set(err, ERR_UNAUTHORIZED,
                          "send the session's attach token as \"Authorization: Bearer TOKEN\"");
-    if (!auth_attach_check(call->auth, token, id, &org_id, err) ||
-        !sessions_get(call->context, org_id, (Id){ 0 }, id, out, err))
+    if (!api_admit_attach(call, token, id, err) ||
+        !sessions_get(call->context, call->caller.org_id, (Id){ 0 }, id, out, err))
         return false;
     if (out->kind != kind)
         return error_set(err, ERR_NOT_FOUND, "no such session");

@@ -1,6 +1,7 @@
 /* Commands, their output, and their processes. */
 #include <signal.h>
 
+#include "api/access.h"
 #include "api/space/process_events.h"
 #include "api/space/requests.h"
 #include "api/space/views.h"
@@ -27,7 +28,8 @@ bool space_create_command(ApiCall *call, Error **err)
 
     AUTO_JSON json_t *request = members_to_json(command_members, &wanted);
     if (!api_idempotency(call, request, &idempotency, err) ||
-        !commands_create(call->context, &wanted, &idempotency, &created, &token, err))
+        !commands_create(call->context, &wanted, &idempotency, &created, &token, err) ||
+        !api_bind_token(call, &token, err))
         return false;
     AUTO_JSON json_t *view = command_view(&created, &token);
     if (!attaches)
@@ -53,7 +55,8 @@ static bool list_command(const void *item, void *context)
 
     bool has_token =
         record->state == COMMAND_OPEN && !record->is_revoked &&
-        auth_attach_issue(history->call->auth, record->org_id, record->id, &token, NULL);
+        auth_attach_issue(history->call->auth, record->org_id, record->id, &token, NULL) &&
+        api_bind_token(history->call, &token, NULL);
     return collector_add(history->collector, record->id,
                          command_view(record, has_token ? &token : NULL));
 }
@@ -89,7 +92,7 @@ bool space_get_command(ApiCall *call, Error **err)
 
     return find_command(call, &record, err) &&
            auth_attach_issue(call->auth, record.org_id, record.id, &token, err) &&
-           api_reply(call, 200, command_view(&record, &token));
+           api_bind_token(call, &token, err) && api_reply(call, 200, command_view(&record, &token));
 }
 
 static bool read_stream_name(const ApiCall *call, OutputStream *out, Error **err)

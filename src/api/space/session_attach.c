@@ -1,6 +1,7 @@
 /* The ways into a session: its event stream and its WebSocket, each by the session's kind. */
 #include <stdatomic.h>
 
+#include "api/access.h"
 #include "api/ports/routes.h"
 #include "api/space/file_watch.h"
 #include "api/space/process_events.h"
@@ -98,7 +99,7 @@ static bool authenticate(SessionSocket *socket)
 
     if (!token)
         return false;
-    if (auth_attach_check(call->auth, token, call->session_id, &call->caller.org_id, &error) &&
+    if (api_admit_attach(call, token, call->session_id, &error) &&
         space_find_session(call, &socket->session, &error))
         return true;
     return refuse(socket,

@@ -1,4 +1,5 @@
 /* Creating, listing and revoking sessions. */
+#include "api/access.h"
 #include "api/space/handlers.h"
 #include "api/space/requests.h"
 #include "api/space/session_views.h"
@@ -19,7 +20,8 @@ static bool create_command(ApiCall *call, CommandReader *read_request, Error **e
         return false;
     AUTO_JSON json_t *request = members_to_json(command_members, &wanted);
     if (!api_idempotency(call, request, &idempotency, err) ||
-        !commands_create(call->context, &wanted, &idempotency, &created, &token, err))
+        !commands_create(call->context, &wanted, &idempotency, &created, &token, err) ||
+        !api_bind_token(call, &token, err))
         return false;
     SessionRecord session = session_of_command(&created);
     return api_reply(call, 201, session_view(&session, &token));
@@ -47,6 +49,7 @@ bool space_create_session(ApiCall *call, SessionRecord *wanted, Error **err)
     AUTO_JSON json_t *request = members_to_json(session_members, wanted);
     return api_idempotency(call, request, &idempotency, err) &&
            sessions_create(call->context, wanted, &idempotency, &created, &token, err) &&
+           api_bind_token(call, &token, err) &&
            api_reply(call, 201, session_view(&created, &token));
 }
 

@@ -32,7 +32,7 @@ static void a_login_begins_and_ends(void **state)
     (void)state;
     assert_int_equal(ask(token, "GET /auth/v1/me", NULL), 200);
     assert_int_equal(json_object_size(json_object_get(served.body, "user")), 7);
-    assert_int_equal(json_object_size(json_object_get(served.body, "org")), 11);
+    assert_int_equal(json_object_size(json_object_get(served.body, "org")), 12);
     Id org_id = json_get_id(json_object_get(served.body, "org"), "id");
     assert_int_equal(ask(served.credentials.api_key, "GET /auth/v1/cluster", NULL), 200);
     assert_string_equal(json_get_text(served.body, "managing_org_id"), org_id.text);

@@ -28,11 +28,11 @@ static void add_line(json_t *lines, const char *method, const char *prefix, cons
 
 static json_t *served_lines(void)
 {
-    static const char *const schemes[] = { [API_PUBLIC] = "public",
-                                           [API_MANAGEMENT] = "management",
-                                           [API_ADMIN] = "admin",
-                                           [API_ATTACH] = "attach",
-                                           [API_SESSION] = "public" };
+    static const char *const schemes[] = {
+        [API_PUBLIC] = "public",      [API_MANAGEMENT] = "management", [API_LOGIN] = "login",
+        [API_ORG_ADMIN] = "orgAdmin", [API_ADMIN] = "admin",           [API_ATTACH] = "attach",
+        [API_SESSION] = "public"
+    };
     const Router *router = &served.api->router;
     json_t *lines = json_object();
 

@@ -199,13 +199,18 @@ static void the_data_plane_takes_only_its_sessions_token(void **state)
 {
 #define EVENTS "GET /v1/sessions/proc_" UUID "/events"
     AUTO_FREE char *unknown = xasprintf("dpt_%s", KEY);
-    Id org_id = id_new();
+    Caller root;
     Token token;
     Token other;
 
     (void)state;
+    assert_true(auth_identify(served.auth, KEY, SURFACE_NATIVE, &root, NULL));
+    Id org_id = root.org_id;
     assert_true(auth_attach_issue(served.auth, org_id, id_of(UUID), &token, NULL));
     assert_true(auth_attach_issue(served.auth, org_id, id_new(), &other, NULL));
+    assert_int_equal(ask(token.text, EVENTS, NULL), 401);
+    assert_true(auth_attach_bind(served.auth, &token, root.credential_id, NULL));
+    assert_true(auth_attach_bind(served.auth, &other, root.credential_id, NULL));
     assert_int_equal(ask(token.text, EVENTS, NULL), 200);
     assert_holds(served.reply, org_id.text);
     assert_int_equal(ask(NULL, EVENTS, NULL), 401);

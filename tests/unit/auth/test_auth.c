@@ -1,42 +1,6 @@
 #include <string.h>
 
-#include "../store/scratch.h"
-#include "auth/bootstrap.h"
-#include "auth/directory.h"
-
-static Auth *auth;
-static Credentials first;
-static Caller root;
-
-static int set_up(void **state)
-{
-    scratch_open(state);
-    auth = auth_open(scratch.db, NULL);
-    first = auth_credentials_generate();
-    return !auth_bootstrap(auth, &first, NULL) ||
-           !auth_identify(auth, first.api_key, SURFACE_NATIVE, &root, NULL);
-}
-
-static int tear_down(void **state)
-{
-    auth_close(auth);
-    return scratch_close(state);
-}
-
-static Token log_in(const Credentials *credentials)
-{
-    Token token;
-    Caller caller;
-
-    assert_true(auth_login(auth, credentials->email, credentials->password, &token, &caller, NULL));
-    return token;
-}
-
-static bool opens(const char *token, Surface surface)
-{
-    Caller caller;
-    return auth_identify(auth, token, surface, &caller, NULL);
-}
+#include "opened.h"
 
 static void age(const char *table, int64_t duration)
 {
@@ -67,15 +31,14 @@ static void new_credentials_reset_root_and_old_ones_change_nothing(void **state)
 
     (void)state;
     assert_true(root.is_operator && opens(first.api_key, SURFACE_ECW));
-    assert_true(auth_key_revoke(auth, root.org_id, root.key_id, NULL));
+    assert_true(auth_key_revoke(auth, root.org_id, (Id){ 0 }, root.key_id, NULL));
     assert_true(auth_bootstrap(auth, &first, NULL));
     assert_false(opens(first.api_key, SURFACE_NATIVE));
     assert_true(opens(token.text, SURFACE_NATIVE));
 
     assert_true(auth_bootstrap(auth, &second, NULL));
     assert_false(opens(token.text, SURFACE_NATIVE) || opens(first.api_key, SURFACE_NATIVE));
-    assert_fails(auth_login(auth, first.email, first.password, &token, &caller, err),
-                 ERR_UNAUTHORIZED);
+    assert_fails(try_login(first.email, first.password, &token, &caller, err), ERR_UNAUTHORIZED);
     log_in(&second);
     assert_true(auth_identify(auth, second.api_key, SURFACE_NATIVE, &caller, NULL));
     assert_true(id_equal(caller.user_id, root.user_id));
@@ -86,9 +49,11 @@ static void a_login_lasts_a_week_or_until_logout(void **state)
 {
     Token kept = log_in(&first);
     Token ended = log_in(&first);
+    Caller caller;
 
     (void)state;
-    assert_true(auth_logout(auth, ended.text, NULL));
+    assert_true(auth_identify(auth, ended.text, SURFACE_NATIVE, &caller, NULL));
+    assert_true(auth_logout(auth, &caller, NULL));
     assert_false(opens(ended.text, SURFACE_NATIVE) || opens(kept.text, SURFACE_ECW));
     age("login_tokens", 7 * DAY - HOUR);
     assert_true(auth_prune(auth, clock_wall(), NULL) && opens(kept.text, SURFACE_NATIVE));
@@ -102,23 +67,25 @@ static void attach_tokens_open_one_session_for_five_minutes(void **state)
 {
     Id session = id_new();
     Token tokens[2];
-    Id org_id;
+    AttachGrant grant;
 
     (void)state;
-    assert_true(auth_attach_issue(auth, root.org_id, session, &tokens[0], NULL));
-    assert_true(auth_attach_issue(auth, root.org_id, session, &tokens[1], NULL));
+    for (size_t i = 0; i < COUNT_OF(tokens); i++) {
+        assert_true(auth_attach_issue(auth, root.org_id, session, &tokens[i], NULL));
+        assert_true(auth_attach_bind(auth, &tokens[i], root.credential_id, NULL));
+    }
     auth_close(auth);
     scratch_reopen();
     auth = auth_open(scratch.db, NULL);
 
     age("attach_tokens", 3 * MINUTE);
     for (size_t i = 0; i < COUNT_OF(tokens); i++) {
-        assert_true(auth_attach_check(auth, tokens[i].text, session, &org_id, NULL));
-        assert_true(id_equal(org_id, root.org_id));
+        assert_true(auth_attach_find(auth, tokens[i].text, &grant, NULL));
+        assert_true(id_equal(grant.org_id, root.org_id) && id_equal(grant.session_id, session));
+        assert_true(id_equal(grant.credential_id, root.key_id));
     }
-    assert_fails(auth_attach_check(auth, tokens[0].text, id_new(), &org_id, err), ERR_FORBIDDEN);
     age("attach_tokens", 2 * MINUTE);
-    assert_fails(auth_attach_check(auth, tokens[0].text, session, &org_id, err), ERR_UNAUTHORIZED);
+    assert_fails(auth_attach_find(auth, tokens[0].text, &grant, err), ERR_UNAUTHORIZED);
     assert_true(auth_prune(auth, clock_wall(), NULL));
     assert_int_equal(scratch_count("attach_tokens"), 0);
 }
@@ -130,14 +97,14 @@ static void no_token_stands_in_for_another_or_is_stored(void **state)
     Token login = log_in(&first);
     Id session = id_new();
     Token attach;
-    Id org_id;
+    AttachGrant grant;
 
     (void)state;
     assert_true(auth_attach_issue(auth, root.org_id, session, &attach, NULL));
     assert_false(opens(attach.text, SURFACE_NATIVE) || opens(attach.text + 4, SURFACE_NATIVE));
-    assert_fails(auth_attach_check(auth, first.api_key, session, &org_id, err), ERR_INVALID);
-    assert_fails(auth_attach_check(auth, login.text, session, &org_id, err), ERR_INVALID);
-    assert_fails(auth_attach_check(auth, dressed_key, session, &org_id, err), ERR_UNAUTHORIZED);
+    assert_fails(auth_attach_find(auth, first.api_key, &grant, err), ERR_INVALID);
+    assert_fails(auth_attach_find(auth, login.text, &grant, err), ERR_INVALID);
+    assert_fails(auth_attach_find(auth, dressed_key, &grant, err), ERR_UNAUTHORIZED);
 
     const char *secrets[] = { first.api_key, first.password, login.text + 4, attach.text + 4 };
     assert_true(file_read(scratch.dir, "records.db-wal", 64 * MIB, &stored, NULL));
@@ -153,7 +120,7 @@ static void another_organization_gets_an_admin_and_keys(void **state)
     Id org_id = json_get_id(org, "id");
     AUTO_JSON json_t *users = auth_user_list(auth, org_id, NULL);
     const json_t *admin = json_array_get(users, 0);
-    NewKey key = { "ci", SURFACE_ECW, root.user_id, root.user_id };
+    NewKey key = { .name = "ci", .surfaces = SURFACE_ECW, .user_id = root.user_id };
     Token token;
     Caller caller;
 
@@ -162,7 +129,7 @@ static void another_organization_gets_an_admin_and_keys(void **state)
     assert_non_null(text_after(json_get_text(namesake, "slug"), "acme-inc-"));
     assert_fails(auth_org_create(auth, "x", "acme-inc", err), ERR_CONFLICT);
     assert_fails(auth_org_create(auth, "x", "-x", err), ERR_INVALID);
-    assert_fails(auth_login(auth, json_get_text(admin, "email"), "", &token, &caller, err),
+    assert_fails(try_login(json_get_text(admin, "email"), "", &token, &caller, err),
                  ERR_UNAUTHORIZED);
 
     assert_fails(auth_key_create(auth, org_id, &key, &token, err), ERR_INVALID);
@@ -172,17 +139,17 @@ static void another_organization_gets_an_admin_and_keys(void **state)
     assert_false(opens(token.text, SURFACE_NATIVE));
     assert_true(auth_identify(auth, token.text, SURFACE_ECW, &caller, NULL));
     assert_true(id_equal(caller.org_id, org_id) && !caller.is_operator);
-    assert_fails(auth_key_revoke(auth, root.org_id, caller.key_id, err), ERR_NOT_FOUND);
+    assert_fails(auth_key_revoke(auth, root.org_id, (Id){ 0 }, caller.key_id, err), ERR_NOT_FOUND);
 }
 
 static void using_a_key_is_noted_once_a_minute(void **state)
 {
-    AUTO_JSON json_t *before = auth_key_list(auth, root.org_id, NULL);
+    AUTO_JSON json_t *before = auth_key_list(auth, root.org_id, (Id){ 0 }, NULL);
 
     (void)state;
     assert_non_null(json_get_text(json_array_get(before, 0), "last_used_at"));
     assert_true(opens(first.api_key, SURFACE_NATIVE));
-    AUTO_JSON json_t *after = auth_key_list(auth, root.org_id, NULL);
+    AUTO_JSON json_t *after = auth_key_list(auth, root.org_id, (Id){ 0 }, NULL);
     assert_true(json_equal(before, after));
 }
 
@@ -194,10 +161,9 @@ static void users_are_checked_and_members_are_not_operators(void **state)
     Caller caller;
 
     (void)state;
-    assert_true(auth_login(auth, "a@EXAMPLE.com", user.password, &token, &caller, NULL));
+    assert_true(try_login("a@EXAMPLE.com", user.password, &token, &caller, NULL));
     assert_true(id_equal(caller.user_id, json_get_id(created, "id")) && !caller.is_operator);
-    assert_fails(auth_login(auth, "b@example.com", user.password, &token, &caller, err),
-                 ERR_UNAUTHORIZED);
+    assert_fails(try_login("b@example.com", user.password, &token, &caller, err), ERR_UNAUTHORIZED);
     user.email = "a@example.com";
     assert_fails(auth_user_create(auth, root.org_id, &user, err), ERR_CONFLICT);
     assert_fails(auth_user_create(auth, id_new(), &user, err), ERR_NOT_FOUND);
@@ -207,7 +173,6 @@ static void users_are_checked_and_members_are_not_operators(void **state)
 
 int main(void)
 {
-#define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
     const struct CMUnitTest tests[] = {
         TEST(credentials_survive_their_document),
         TEST(new_credentials_reset_root_and_old_ones_change_nothing),
