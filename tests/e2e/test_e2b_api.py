@@ -8,7 +8,7 @@ import signal
 import subprocess
 
 import pytest
-from e2b_support import Box, E2b, frame, refusal
+from e2b_support import Box, E2b, frame, frames, refusal
 from egress_support import ELSEWHERE, GOOD, OTHER, policy, rules
 from port_support import DOMAIN
 from template_support import base_image, load
@@ -251,6 +251,16 @@ def test_a_full_disk_is_507(e2b, e2b_server):
 def test_a_broken_stream_ends_with_its_error(box, body, code):
     (end,) = box.stream("/process.Process/Start", body)
     assert end["error"]["code"] == code
+
+
+@independent
+def test_a_silent_stream_speaks_before_its_timeout(box):
+    """Or an old client, whose reads have that timeout too, may give up first with its own error."""
+    start = frame({"process": {"cmd": "sleep", "args": ["60"]}, "stdin": False})
+    headers = {"Content_Type": "application/connect+json", "Connect_Timeout_Ms": "2000"}
+    *events, end = frames(box.envd("POST", "/process.Process/Start", start, **headers).body)
+    assert {"event": {"keepalive": {}}} in events
+    assert end["error"]["code"] == "deadline_exceeded"
 
 
 @where_quick

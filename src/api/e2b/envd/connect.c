@@ -32,6 +32,7 @@ json_t *connect_error(const Error *error, int *status)
         [ERR_IDEMPOTENCY] = { "aborted", 409 },
         [ERR_PRECONDITION] = { "failed_precondition", 400 },
         [ERR_RATE_LIMITED] = { "resource_exhausted", 429 },
+        [ERR_QUOTA] = { "resource_exhausted", 429 },
         [ERR_CAPACITY] = { "resource_exhausted", 429 },
         [ERR_NOT_READY] = { "unavailable", 503 },
         [ERR_UNAVAILABLE] = { "unavailable", 503 },
@@ -186,6 +187,10 @@ bool connect_stream(Envd *envd, EnvdHandler *handler, Error **err)
     envd->timeout = header_duration(envd, "Connect-Timeout-Ms", MILLISECOND);
     envd->deadline = envd->timeout ? deadline_in(envd->timeout) : NO_DEADLINE;
     envd->keep_alive = header_duration(envd, "Keepalive-Ping-Interval", SECOND) ?: USUAL_KEEP_ALIVE;
+    /* Old clients also give each read the call's timeout, which must not run out before this one.
+     */
+    if (envd->timeout)
+        envd->keep_alive = MIN_OF(envd->keep_alive, envd->timeout / 2);
     envd->looked_at = envd->quiet_since = clock_monotonic();
     /* With the request's end read, a client that leaves is noticed and its connection is kept. */
     bool is_served = connect_receive(envd, &failure) &&
