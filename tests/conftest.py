@@ -14,6 +14,7 @@ pytest.register_assert_rewrite(
     "egress_support",
     "files_support",
     "lifecycle_support",
+    "quota_support",
     "template_support",
 )
 

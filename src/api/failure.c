@@ -31,6 +31,7 @@ static const Wording management[ERR_KIND_COUNT] = {
     [ERR_CAPACITY] = { .status = 503, .retryable = true, .retry_after = "5" },
     [ERR_NOT_READY] = { .status = 503, .retryable = true, .retry_after = "2" },
     [ERR_UNAVAILABLE] = { .status = 503, .retryable = true, .retry_after = "1" },
+    [ERR_QUOTA] = { .status = 429 },
 };
 
 /* Where the data plane differs. It has fewer codes. */

@@ -113,6 +113,7 @@ const char *error_kind_code(ErrorKind kind)
         [ERR_IDEMPOTENCY] = "idempotency_conflict",
         [ERR_PRECONDITION] = "failed_precondition",
         [ERR_RATE_LIMITED] = "rate_limited",
+        [ERR_QUOTA] = "quota_exceeded",
         [ERR_CAPACITY] = "capacity_unavailable",
         [ERR_NOT_READY] = "service_unavailable",
         [ERR_UNAVAILABLE] = "service_unavailable",

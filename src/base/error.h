@@ -26,6 +26,7 @@ typedef enum {
     ERR_CAPACITY,
     ERR_NOT_READY, /* it will be, shortly */
     ERR_UNAVAILABLE,
+    ERR_QUOTA,
     ERR_KIND_COUNT,
 } ErrorKind;
 

@@ -58,6 +58,23 @@ int command_template_tag(const Settings *settings, Error **err);
 int command_template_pool(const Settings *settings, Error **err);
 int command_template_rm(const Settings *settings, Error **err);
 int command_template_prune(const Settings *settings, Error **err);
+int command_admin_orgs(const Settings *settings, Error **err);
+int command_admin_add_org(const Settings *settings, Error **err);
+int command_admin_disable_org(const Settings *settings, Error **err);
+int command_admin_enable_org(const Settings *settings, Error **err);
+int command_admin_users(const Settings *settings, Error **err);
+int command_admin_add_user(const Settings *settings, Error **err);
+int command_admin_set_user(const Settings *settings, Error **err);
+int command_admin_rm_user(const Settings *settings, Error **err);
+int command_admin_keys(const Settings *settings, Error **err);
+int command_admin_add_key(const Settings *settings, Error **err);
+int command_admin_revoke_key(const Settings *settings, Error **err);
+int command_admin_quota(const Settings *settings, Error **err);
+int command_admin_usage(const Settings *settings, Error **err);
+int command_admin_audit(const Settings *settings, Error **err);
+int command_admin_sandboxes(const Settings *settings, Error **err);
+int command_admin_force(const Settings *settings, Error **err);
+int command_admin_login(const Settings *settings, Error **err);
 int command_completion(const Settings *settings, Error **err);
 
 static inline int exit_status(bool succeeded)

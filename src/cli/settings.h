@@ -40,6 +40,14 @@ typedef enum {
     COMMAND_TEMPLATE_REPORT = 1ULL << 32,
     COMMAND_TEMPLATE_CHANGE = 1ULL << 33,
     COMMAND_RUN_CODE = 1ULL << 34,
+    COMMAND_ADMIN_CHANGE = 1ULL << 48,
+    COMMAND_ADMIN_REPORT = 1ULL << 49,
+    COMMAND_ADMIN_LIST = 1ULL << 50,
+    COMMAND_ADMIN_AUDIT = 1ULL << 51,
+    COMMAND_ADMIN_ADD_ORG = 1ULL << 52,
+    COMMAND_ADMIN_ADD_USER = 1ULL << 53,
+    COMMAND_ADMIN_SET_USER = 1ULL << 54,
+    COMMAND_ADMIN_ADD_KEY = 1ULL << 55,
 } CommandBit;
 
 enum { LISTENERS_MAX = 16 };
@@ -157,6 +165,17 @@ typedef struct {
         char *version;
         char *sha256;
     } install;
+    struct {
+        char *org;
+        char *slug;
+        char *role;
+        char *name;
+        bool sets_password;
+        TextList surfaces;
+        int64_t lifetime;
+        bool federation;
+        char *action;
+    } admin;
 
     TextList operands;
     char *const *argv; /* the whole command line, to execute it again */

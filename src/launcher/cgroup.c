@@ -139,6 +139,14 @@ bool cgroup_limit_cpu(const Cgroup *cgroup, int64_t percent, Error **err)
            error_move(err, &failure);
 }
 
+bool cgroup_weigh_cpu(const Cgroup *cgroup, int64_t weight, Error **err)
+{
+    bool unified = cgroup->unified[CGROUP_CPU];
+    AUTO_FREE char *text = xasprintf("%lld", (long long)(unified ? weight : weight * 1024 / 100));
+
+    return put(cgroup, CGROUP_CPU, unified ? "cpu.weight" : "cpu.shares", text, err);
+}
+
 /* As much again may be swapped out. A kernel that does not count swap has neither file. */
 static bool limit_swap(const Cgroup *cgroup, int64_t memory_bytes, Error **err)
 {

@@ -55,6 +55,8 @@ bool cgroup_record_read(int dir, Id jail, Cgroup *cgroup, Error **err);
 /* cgroup.c */
 bool cgroup_create(const Cgroup *cgroup, const CgroupLimits *limits, Error **err);
 bool cgroup_limit_cpu(const Cgroup *cgroup, int64_t percent, Error **err);
+/* On the scale of v2. */
+bool cgroup_weigh_cpu(const Cgroup *cgroup, int64_t weight, Error **err);
 /* ERR_CONFLICT while a process is still inside. */
 bool cgroup_remove(const Cgroup *cgroup, Error **err);
 /* The directory for CLONE_INTO_CGROUP, or NULL where all controllers are on v1. */

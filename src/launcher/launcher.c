@@ -226,6 +226,13 @@ bool launcher_limit_cpu(Launcher *launcher, Id jail, uint32_t vcpus, Error **err
     return ask(launcher, &request, NULL, &reply, NULL, 0, err);
 }
 
+bool launcher_weigh_cpu(Launcher *launcher, Id jail, uint32_t weight, Error **err)
+{
+    LaunchRequest request = { .type = LAUNCH_WEIGH_CPU, .jail = jail, .weight = weight };
+    LaunchReply reply;
+    return ask(launcher, &request, NULL, &reply, NULL, 0, err);
+}
+
 bool launcher_usage(Launcher *launcher, Id jail, JailUsage *out, Error **err)
 {
     LaunchRequest request = { .type = LAUNCH_USAGE, .jail = jail };

@@ -153,6 +153,8 @@ int launcher_start_gateway(Launcher *launcher, int control, Error **err);
 void launcher_end_gateway(Launcher *launcher);
 /* Sets the CPU time that the jail may use, as for a machine with that many vCPUs. */
 bool launcher_limit_cpu(Launcher *launcher, Id jail, uint32_t vcpus, Error **err);
+/* Its part of a busy host's time: 1 to 10000, where a new jail has 100. */
+bool launcher_weigh_cpu(Launcher *launcher, Id jail, uint32_t weight, Error **err);
 bool launcher_usage(Launcher *launcher, Id jail, JailUsage *out, Error **err);
 bool launcher_host_memory(Launcher *launcher, HostMemory *out, Error **err);
 /* Deletes the kept files of a VMM that is not current, by its place in the list. */

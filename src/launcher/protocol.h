@@ -18,6 +18,7 @@ typedef enum {
     LAUNCH_START_GATEWAY,
     LAUNCH_END_GATEWAY,
     LAUNCH_LIMIT_CPU,
+    LAUNCH_WEIGH_CPU,
     LAUNCH_USAGE,
     LAUNCH_HOST_MEMORY,
     LAUNCH_REMOVE_VMM,
@@ -35,6 +36,7 @@ typedef struct {
     VmSpec spec;
     ContainerSpec container;
     uint32_t network; /* a WorkshopNetwork */
+    uint32_t weight;
 } LaunchRequest;
 
 typedef struct {

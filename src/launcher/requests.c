@@ -162,6 +162,14 @@ static bool limit_cpu(Root *root, Exchange *exchange, Error **err)
                &cgroup, cgroup.tree ? container_cpu_percent(vcpus) : vm_cpu_percent(vcpus), err);
 }
 
+static bool weigh_cpu(Root *root, Exchange *exchange, Error **err)
+{
+    AUTO_CGROUP Cgroup cgroup = { 0 };
+
+    return cgroup_record_read(root->jails_dir, exchange->request.jail, &cgroup, err) &&
+           cgroup_weigh_cpu(&cgroup, exchange->request.weight, err);
+}
+
 static bool usage(Root *root, Exchange *exchange, Error **err)
 {
     AUTO_CGROUP Cgroup cgroup = { 0 };
@@ -221,6 +229,7 @@ static const struct {
     [LAUNCH_START_GATEWAY] = { request_start_gateway, false },
     [LAUNCH_END_GATEWAY] = { request_end_gateway, false },
     [LAUNCH_LIMIT_CPU] = { limit_cpu, true },
+    [LAUNCH_WEIGH_CPU] = { weigh_cpu, true },
     [LAUNCH_USAGE] = { usage, true },
     [LAUNCH_HOST_MEMORY] = { host_memory, false },
     [LAUNCH_REMOVE_VMM] = { remove_vmm, false },

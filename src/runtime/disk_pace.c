@@ -19,6 +19,11 @@ DiskRate disk_pace_for(DiskRate limit, int64_t room)
                        .is_stalled = room < DISK_LEAST_ROOM };
 }
 
+static int64_t part_of(int64_t limit, double share)
+{
+    return limit && share > 0 ? MAX_OF((int64_t)((double)limit * share), 1) : limit;
+}
+
 /* False where nothing needs to change. */
 static bool find_change(const Machine *machine, DiskRate *out)
 {
@@ -27,9 +32,10 @@ static bool find_change(const Machine *machine, DiskRate *out)
 
     if (!(machine->ops->capabilities & CAN_DISK_RATE_LIMIT))
         return false;
-    *out = machine->ops->capabilities & CAN_FULL_DISK_STALL
-               ? disk_pace_for(runtime->config.disk_rate, disk_volume_room(runtime))
-               : runtime->config.disk_rate;
+    *out = (DiskRate){ .mibps = part_of(runtime->config.disk_rate.mibps, machine->disk_share),
+                       .iops = part_of(runtime->config.disk_rate.iops, machine->disk_share) };
+    if (machine->ops->capabilities & CAN_FULL_DISK_STALL)
+        *out = disk_pace_for(*out, disk_volume_room(runtime));
     return !machine->has_disk_rate || out->mibps != applied->mibps || out->iops != applied->iops ||
            out->is_stalled != applied->is_stalled;
 }

@@ -58,6 +58,7 @@ struct Machine {
     int64_t wanted_room; /* on the volume, beyond the least, before a held guest can go on */
     bool has_disk_rate;  /* whether the VMM is known to keep to `disk_rate` */
     DiskRate disk_rate;
+    double disk_share; /* the part of the rate that is its to use; 0 for all */
     char hostname[64]; /* the last one that machine_renew gave */
     Patience patience; /* for its calls */
 };

@@ -3,8 +3,19 @@
 #include "runtime/container.h"
 #include "sandbox/capacity.h"
 #include "sandbox/isolation.h"
+#include "sandbox/quota/inside.h"
 #include "sandbox/steps.h"
 #include "sandbox/templates/inside.h"
+
+static bool admit(Sandbox *sandbox, EngineKind kind, int64_t vcpus, int64_t memory_mib,
+                  int64_t private_bytes, Error **err)
+{
+    pthread_mutex_lock(&sandbox->lock);
+    bool is_charged = charge_sandbox(sandbox, true, vcpus, memory_mib, err);
+    pthread_mutex_unlock(&sandbox->lock);
+
+    return is_charged && capacity_admit(sandbox, kind, memory_mib, private_bytes, err);
+}
 
 static Machine *obtain(Sandbox *sandbox, const Shape *shape, Id disk, int64_t disk_mib,
                        const char *hostname, Error **err)
@@ -12,7 +23,7 @@ static Machine *obtain(Sandbox *sandbox, const Shape *shape, Id disk, int64_t di
     Service *service = sandbox->service;
     bool is_usual = !id_is_set(disk) && disk_mib == defaults_disk_mib(shape->template);
 
-    if (!capacity_admit(sandbox, shape->engine->kind, shape->memory_mib, 0, err))
+    if (!admit(sandbox, shape->engine->kind, shape->vcpus, shape->memory_mib, 0, err))
         return NULL;
     /* A container's root is mounted before it starts, so it cannot swap its disk. */
     if (shape->engine->kind == ENGINE_CONTAINER && !is_usual) {
@@ -109,8 +120,8 @@ Machine *bring_up_saved(Sandbox *sandbox, const Snapshot *snapshot, SnapshotTrus
         return bring_up_disk(sandbox, snapshot, trust, err);
 
     Runtime *runtime = sandbox->service->runtime;
-    if (!capacity_admit(sandbox, snapshot->hardware.runtime, snapshot->hardware.memory_mib,
-                        snapshot->private_bytes, err))
+    if (!admit(sandbox, snapshot->hardware.runtime, snapshot->hardware.vcpus,
+               snapshot->hardware.memory_mib, snapshot->private_bytes, err))
         return NULL;
     AUTO_MACHINE Machine *machine = snapshot_restore(runtime, snapshot, trust, err);
     if (!machine)

@@ -1,5 +1,6 @@
 /* Saving a sandbox while it goes on, and going back to what was saved. */
 #include "runtime/disk.h"
+#include "sandbox/quota/inside.h"
 #include "sandbox/relay.h"
 #include "sandbox/snapshots.h"
 #include "sandbox/steps.h"
@@ -75,6 +76,9 @@ static bool commit_checkpoint(Sandbox *sandbox, const OperationRecord *operation
     SnapshotRecord record = {
         .id = snapshot->id,
         .org_id = draft.org_id,
+        .user_id = draft.user_id,
+        .owner_id = draft.owner_id,
+        .builds_for = draft.builds_for,
         .sandbox_id = draft.id,
         .label = operation->label,
         .has_memory = snapshot->has_memory,
@@ -89,10 +93,12 @@ static bool commit_checkpoint(Sandbox *sandbox, const OperationRecord *operation
         .commands = commands,
         .created_at = operation->started_at,
     };
-    AUTO_ROLLBACK DbTransaction *transaction = db_begin(sandbox->service->db, DB_DURABLE, err);
+    Service *service = sandbox->service;
+    AUTO_ROLLBACK DbTransaction *transaction = db_begin(service->db, DB_DURABLE, err);
 
     draft.checkpointed_at = draft.updated_at;
-    return transaction && snapshot_record_save(sandbox->service->db, &record, err) &&
+    return transaction && charge_snapshot(service, &record, err) &&
+           snapshot_record_save(service->db, &record, err) &&
            sandbox_commit(sandbox, &draft, &transaction, err);
 }
 
@@ -146,7 +152,7 @@ bool step_rollback(Sandbox *sandbox, OperationRecord *operation, Error **err)
 {
     AUTO_PINNED PinnedSnapshot source = { 0 };
 
-    if (!snapshots_pin(sandbox->service, sandbox->org_id, sandbox->id, operation->snapshot_name,
+    if (!snapshots_pin(sandbox->service, sandbox->audience, sandbox->id, operation->snapshot_name,
                        &source, err))
         return false;
     Settlement change = { .state = SANDBOX_RUNNING,

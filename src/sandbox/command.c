@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "sandbox/channel_relay.h"
 #include "sandbox/commands.h"
+#include "sandbox/quota/inside.h"
 #include "sandbox/relay.h"
 
 Command *command_load(Service *service, CommandRecord *record, Error **err)
@@ -139,6 +140,7 @@ void command_end(Sandbox *sandbox, Command *command)
         place = &(*place)->next;
     *place = command->next;
     sandbox->command_count--;
+    charge_output(sandbox, command);
     command_announce(command);
     command_drop(&command);
 }

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "sandbox/attachments.h"
+#include "sandbox/quota/inside.h"
 #include "sandbox/relay.h"
 
 #define SIGNAL_TIME (30 * SECOND)
@@ -79,7 +80,8 @@ static bool record_new(Sandbox *sandbox, const CommandRecord *wanted,
 {
     Service *service = sandbox->service;
 
-    if (!make_room(sandbox, err) || !access_request(sandbox, ACTIVITY_COMMAND, err))
+    if (!charge_allows_command(sandbox, err) || !make_room(sandbox, err) ||
+        !access_request(sandbox, ACTIVITY_COMMAND, err))
         return false;
     *out = *wanted;
     members_own(command_members, out);

@@ -12,6 +12,7 @@
 #include "runtime/snapshot.h"
 #include "sandbox/journal.h"
 #include "sandbox/policy.h"
+#include "sandbox/quota/ledger.h"
 #include "sandbox/service.h"
 
 typedef struct Sandbox Sandbox;
@@ -85,12 +86,20 @@ typedef struct Command {
     struct Command *next;
 } Command;
 
+typedef struct {
+    int64_t cpu_usage_usec;
+    int64_t measured_at;
+    Id machine;     /* the last one that was given a weight */
+    int64_t weight; /* 0 if an earlier server may have given it any */
+} Fairness;
+
 enum { RECENT_RELEASES = 16 };
 
 struct Sandbox {
     Service *service;
     Id id;
     Id org_id;
+    Audience audience;
     atomic_int references;
 
     pthread_mutex_t lock;
@@ -108,6 +117,10 @@ struct Sandbox {
     bool was_held;    /* the agent may be holding user code, until it is told to proceed */
     bool was_adopted; /* and its worker has not looked at it since */
     int64_t promised_mib;
+    Amounts charged;
+    bool is_charged;      /* the ledger is known to have that */
+    int64_t output_bytes; /* of ended commands */
+    Fairness fairness;
 
     Command *commands; /* started and not ended, in the order of their ids */
     size_t command_count;

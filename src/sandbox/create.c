@@ -88,7 +88,7 @@ static bool create_from_snapshot(Sandbox *sandbox, const OperationRecord *operat
 {
     AUTO_PINNED PinnedSnapshot source = { 0 };
 
-    if (!snapshots_pin(sandbox->service, sandbox->org_id, (Id){ 0 }, operation->snapshot_name,
+    if (!snapshots_pin(sandbox->service, sandbox->audience, (Id){ 0 }, operation->snapshot_name,
                        &source, err) ||
         !choose_runtime(sandbox, operation, &source.snapshot, err) ||
         !take_after(sandbox, &source.record, err))

@@ -1,6 +1,7 @@
 /* Many sandboxes from one instant of another. A child exists from the commit that makes it run. */
 #include "sandbox/capacity.h"
 #include "sandbox/egress/inside.h"
+#include "sandbox/quota/inside.h"
 #include "sandbox/steps.h"
 
 enum { HELPERS_MAX = 16 };
@@ -20,6 +21,11 @@ static Id child_id(const OperationRecord *operation, size_t index)
     return id_of(json_string_value(json_array_get(operation->children, index)));
 }
 
+static Id user_of(const Fork *fork)
+{
+    return id_is_set(fork->operation->user_id) ? fork->operation->user_id : fork->origin.user_id;
+}
+
 static SandboxRecord child_record(const Fork *fork, Id id)
 {
     const SandboxRecord *origin = &fork->origin;
@@ -27,7 +33,8 @@ static SandboxRecord child_record(const Fork *fork, Id id)
     SandboxRecord child = {
         .id = id,
         .org_id = origin->org_id,
-        .user_id = origin->user_id,
+        .user_id = user_of(fork),
+        .owner_id = origin->owner_id,
         .parent_id = origin->id,
         .template = origin->template,
         .template_digest = origin->template_digest,
@@ -172,6 +179,12 @@ bool step_fork(Sandbox *sandbox, OperationRecord *operation, Error **err)
                   (check_parent(sandbox, err) && fork_now(&fork, captured_id, shared_id, err));
     snapshot_remove(sandbox->service->runtime, captured_id, NULL);
     snapshot_remove(sandbox->service->runtime, shared_id, NULL);
+    /* A child is charged before it exists, also by an attempt that a crash cut short. */
+    for (size_t i = 0; i < count; i++) {
+        if (failures[i] || (!forked && operation->was_interrupted))
+            charge_cancel(sandbox->service, child_id(operation, i),
+                          (Payer){ sandbox->org_id, user_of(&fork) });
+    }
     sandbox_record_free(&fork.origin);
     if (!forked)
         return false;

@@ -4,6 +4,7 @@
 #include "sandbox/capacity.h"
 #include "sandbox/egress/inside.h"
 #include "sandbox/ports.h"
+#include "sandbox/quota/inside.h"
 #include "sandbox/relay.h"
 #include "sandbox/steps.h"
 
@@ -155,6 +156,7 @@ static bool commit(Sandbox *sandbox, const OperationRecord *operation, const Set
         (is_child && !ports_inherit(db, old, err)) ||
         !sandbox_commit(sandbox, old, &transaction, err))
         return false;
+    charge_settle(sandbox, NULL);
     if (change->processes_gone || change->inherited)
         commands_reconcile(sandbox, change->processes_gone);
     if (!operation)

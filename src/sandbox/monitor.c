@@ -8,6 +8,7 @@
 #include "sandbox/isolation.h"
 #include "sandbox/leases.h"
 #include "sandbox/pool.h"
+#include "sandbox/quota/inside.h"
 #include "sandbox/usage.h"
 #include "sandbox/watchers.h"
 #include "store/idempotency.h"
@@ -191,6 +192,7 @@ static void *watch(void *argument)
 {
     Service *service = argument;
     bool volume_failed = false;
+    int64_t balance_at = 0;
 
     for (int64_t prune_at = 0; !service->stopping; clock_sleep(TICK)) {
         /* Surveyed first, so that the memory of a finished eviction shows in the sample. */
@@ -206,6 +208,8 @@ static void *watch(void *argument)
             log_warning("make room for disks: %s", failure->text);
         volume_failed = failure != NULL;
 
+        if (clock_monotonic() >= balance_at)
+            balance_at = fairness_balance(service);
         watchers_sweep(service);
         shapes_collect(service->shapes, pool_shape(service->pool));
         if (clock_monotonic() >= prune_at) {

@@ -1,7 +1,9 @@
 #include "runtime/disk.h"
 #include "sandbox/egress/inside.h"
 #include "sandbox/pool.h"
+#include "sandbox/quota/inside.h"
 #include "sandbox/sandboxes.h"
+#include "sandbox/snapshots.h"
 #include "sandbox/templates/inside.h"
 
 /* Sets *replayed, and then `out` too, if this request was accepted before. */
@@ -17,6 +19,14 @@ static bool find_replay(Service *service, const Idempotency *idempotency, bool *
     return true;
 }
 
+static bool save_new(Sandbox *sandbox, Error **err)
+{
+    const SandboxRecord *record = &sandbox->record;
+
+    return charge_sandbox(sandbox, true, record->vcpus, record->memory_mib, err) &&
+           sandbox_record_save(sandbox->service->db, record, err);
+}
+
 /* With the lock. */
 static bool accept_operation(Sandbox *sandbox, const OperationRecord *wanted,
                              const Idempotency *idempotency, Accepted *out, Error **err)
@@ -27,7 +37,7 @@ static bool accept_operation(Sandbox *sandbox, const OperationRecord *wanted,
 
     AUTO_ROLLBACK DbTransaction *transaction = db_begin(db, DB_DURABLE, err);
     bool is_new = record.action == ACTION_CREATE;
-    if (!transaction || (is_new && !sandbox_record_save(db, &sandbox->record, err)) ||
+    if (!transaction || (is_new && !save_new(sandbox, err)) ||
         !operation_prepare(sandbox, &record, err))
         return false;
 
@@ -70,14 +80,27 @@ static const Template *find_template(Service *service, const SandboxRecord *want
                : NULL;
 }
 
-static bool accept_sandbox(Service *service, SandboxRecord *record, const OperationRecord *how,
+/* Its step checks these, but the quota must not be asked for another size meanwhile. */
+static void expect_size(Service *service, const char *snapshot_name, SandboxRecord *record)
+{
+    AUTO_SNAPSHOT_RECORD SnapshotRecord source = { 0 };
+
+    if (!snapshots_find(service, AUDIENCE_OF(*record), (Id){ 0 }, snapshot_name, &source, NULL))
+        return;
+    record->vcpus = record->asked_vcpus ? record->vcpus : source.vcpus;
+    record->memory_mib = record->asked_memory_mib ? record->memory_mib : source.memory_mib;
+    record->disk_mib = record->asked_disk_mib ? record->disk_mib : source.disk_mib;
+}
+
+static bool accept_sandbox(Service *service, SandboxRecord *first, const OperationRecord *how,
                            const Idempotency *idempotency, Accepted *out, Error **err)
 {
-    AUTO_SANDBOX Sandbox *sandbox = sandbox_new(service, record);
+    AUTO_SANDBOX Sandbox *sandbox = sandbox_new(service, first);
+    SandboxRecord *record = &sandbox->record;
+
     LOCK_SCOPE(&sandbox->lock);
-    return egress_furnish(service, &sandbox->record, how->profile_choice, err) &&
-           credentials_check(service, sandbox_record_owner(&sandbox->record),
-                             sandbox->record.network_policy, err) &&
+    return egress_furnish(service, record, how->profile_choice, err) &&
+           credentials_check(service, sandbox_record_owner(record), record->network_policy, err) &&
            accept_operation(sandbox, how, idempotency, out, err);
 }
 
@@ -89,6 +112,8 @@ static bool accept_create(Service *service, const SandboxRecord *wanted, const O
 
     if (template)
         defaults_apply(service, template, &record);
+    if (how->snapshot_name)
+        expect_size(service, how->snapshot_name, &record);
     bool is_accepted = accept_sandbox(service, &record, how, idempotency, out, err);
     library_release(service, template);
     return is_accepted;
@@ -134,9 +159,10 @@ bool operations_submit(Service *service, const OperationRecord *wanted,
     /* Twins name the same sandbox, so its lock puts them in order. */
     LOCK_SCOPE(&sandbox->lock);
     return find_replay(service, idempotency, &replayed, out, err) &&
-           (replayed || (has_room(sandbox, wanted->action, err) &&
-                         credentials_check(service, wanted->org_id, wanted->network_policy, err) &&
-                         accept_operation(sandbox, wanted, idempotency, out, err)));
+           (replayed ||
+            (has_room(sandbox, wanted->action, err) && charge_foresee(sandbox, wanted, err) &&
+             credentials_check(service, wanted->org_id, wanted->network_policy, err) &&
+             accept_operation(sandbox, wanted, idempotency, out, err)));
 }
 
 static bool read_operation(Service *service, Id org_id, Id id, OperationRecord *out, Error **err)

@@ -22,10 +22,20 @@ typedef enum {
     SANDBOX_DELETED,
 } SandboxState;
 
+/* Who sees a sandbox or a snapshot: its federated owner, or without one all the other members. */
+typedef struct {
+    Id org_id;
+    Id owner_id;
+} Audience;
+
+/* Of a caller, a sandbox's record or a snapshot's. */
+#define AUDIENCE_OF(holder) ((Audience){ (holder).org_id, (holder).owner_id })
+
 typedef struct {
     Id id;
     Id org_id;
     Id user_id;
+    Id owner_id;
     Id parent_id;
     Id builds_for; /* a build's has this organization's ceiling and secrets */
     char *name;
@@ -109,6 +119,7 @@ typedef struct {
     Id sandbox_id;
     Action action;
     Origin origin;
+    Id user_id; /* a fork's children count for this user */
 
     /* What it was asked to do; each action uses a few of these. */
     char *runtime;          /* create */
@@ -202,6 +213,9 @@ typedef struct {
 typedef struct {
     Id id;
     Id org_id;
+    Id user_id; /* these three are its sandbox's */
+    Id owner_id;
+    Id builds_for;
     Id sandbox_id;
     char *label;
     bool has_memory;

@@ -4,6 +4,7 @@
 #include "runtime/disk.h"
 #include "sandbox/capacity.h"
 #include "sandbox/egress/inside.h"
+#include "sandbox/quota/inside.h"
 #include "sandbox/relay.h"
 #include "sandbox/steps.h"
 
@@ -30,6 +31,7 @@ static bool adopt(Sandbox *sandbox, Error **err)
     if (sandbox->machine) {
         capacity_adopt(sandbox, sandbox->machine->hardware.memory_mib);
         sandbox->was_held = sandbox->was_adopted = true;
+        sandbox->fairness.machine = sandbox->record.machine;
         egress_attach(sandbox);
         guest_go_on(sandbox);
         return true;
@@ -54,6 +56,8 @@ static bool recover_sandbox(Sandbox *sandbox, Error **err)
 {
     pthread_mutex_lock(&sandbox->lock);
     commands_reconcile(sandbox, sandbox->record.failure_reason);
+    charge_kept_output(sandbox);
+    charge_settle(sandbox, NULL);
     pthread_mutex_unlock(&sandbox->lock);
 
     SandboxState state = sandbox->record.state;

@@ -11,6 +11,7 @@ Sandbox *sandbox_new(Service *service, SandboxRecord *record)
         .service = service,
         .id = record->id,
         .org_id = record->org_id,
+        .audience = AUDIENCE_OF(*record),
         .references = 1,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .changed = PTHREAD_COND_INITIALIZER,

@@ -77,14 +77,39 @@ bool sandboxes_recall(Service *service, Id org_id, Id id, SandboxView *out, Erro
     return record_from_row(sandbox_members, row, "sandbox", &out->record, err);
 }
 
-void sandboxes_list(Service *service, Id org_id, Id before, RecordVisitor *visit, void *context)
+bool sandboxes_is_hidden(Service *service, Audience audience, Id id)
+{
+    AUTO_SANDBOX Sandbox *sandbox = registry_get(service, id);
+    AUTO_SANDBOX_RECORD SandboxRecord record = { 0 };
+    AUTO_ERROR Error *failure = NULL;
+
+    if (sandbox)
+        return id_equal(sandbox->org_id, audience.org_id) &&
+               !id_equal(sandbox->audience.owner_id, audience.owner_id);
+    json_t *row =
+        db_row(service->db, &failure, "SELECT doc FROM sandboxes WHERE id = ? AND org_id = ?",
+               DB_ID(id), DB_ID(audience.org_id));
+    return record_from_row(sandbox_members, row, "sandbox", &record, &failure)
+               ? !id_equal(record.owner_id, audience.owner_id)
+               : failure->kind != ERR_NOT_FOUND;
+}
+
+static bool is_listed(const Sandbox *sandbox, const Audience *audience)
+{
+    return audience ? id_equal(sandbox->org_id, audience->org_id) &&
+                          id_equal(sandbox->audience.owner_id, audience->owner_id)
+                    : !id_equal(sandbox->org_id, BUILDERS);
+}
+
+void sandboxes_list(Service *service, const Audience *audience, Id before, RecordVisitor *visit,
+                    void *context)
 {
     for (;;) {
         AUTO_SANDBOX Sandbox *sandbox = registry_before(service, before);
         if (!sandbox)
             return;
         before = sandbox->id;
-        if (!id_equal(sandbox->org_id, org_id))
+        if (!is_listed(sandbox, audience))
             continue;
         AUTO_SANDBOX_VIEW SandboxView view = view_of(sandbox);
         if (view.record.state != SANDBOX_DELETED && !visit(&view, context))

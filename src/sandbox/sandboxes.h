@@ -49,12 +49,17 @@ bool sandboxes_get(Service *service, Id org_id, Id id, SandboxView *out, Error *
 /* These two are for a caller whose token names no organization. The second may give no id. */
 bool sandboxes_find_owner(Service *service, Id id, Id *org_id);
 Id sandboxes_search(Service *service, bool (*fits)(Id id, void *context), void *context);
+/* Whether it is the audience's organization's, and yet not for the audience to see. Also once
+ * deleted. */
+bool sandboxes_is_hidden(Service *service, Audience audience, Id id);
 /* The variables that each of its commands gets. */
 json_t *sandboxes_environment(Service *service, const SandboxRecord *record);
 /* Also a deleted one, for as long as its record is kept. */
 bool sandboxes_recall(Service *service, Id org_id, Id id, SandboxView *out, Error **err);
-/* Gives `visit` each SandboxView, newest first, from the one older than `before`. */
-void sandboxes_list(Service *service, Id org_id, Id before, RecordVisitor *visit, void *context);
+/* Gives `visit` each SandboxView, newest first, from the one older than `before`. With no audience,
+ * those of every organization. */
+void sandboxes_list(Service *service, const Audience *audience, Id before, RecordVisitor *visit,
+                    void *context);
 
 /* Restarts the idle clock with a new timeout. Gives {"timeout","expires_at"}, and a replay gives
  * the first one again. */

@@ -71,6 +71,12 @@ static const char *const steps[] = {
     "CREATE TABLE template_builds (id TEXT PRIMARY KEY, org_id TEXT NOT NULL,"
     "  is_open INTEGER NOT NULL, doc TEXT NOT NULL);"
     "CREATE INDEX template_builds_by_org ON template_builds (org_id, id);",
+
+    "ALTER TABLE snapshots ADD COLUMN owner_id TEXT NOT NULL DEFAULT '';"
+    "CREATE TABLE quotas (account_id TEXT PRIMARY KEY, requests_paid_until BIGINT NOT NULL,"
+    "  doc TEXT NOT NULL);"
+    "CREATE TABLE accounts (id TEXT PRIMARY KEY, doc TEXT NOT NULL);"
+    "CREATE TABLE charges (id TEXT PRIMARY KEY, doc TEXT NOT NULL);",
 };
 
 bool records_migrate(Db *db, Error **err)
@@ -117,10 +123,11 @@ bool snapshot_record_save(Db *db, const SnapshotRecord *record, Error **err)
 {
     AUTO_JSON json_t *doc = members_to_json(snapshot_record_members, record);
     return db_run(db, err,
-                  "INSERT INTO snapshots (id, org_id, sandbox_id, label, periodic, doc) "
-                  "VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET doc = excluded.doc",
-                  DB_ID(record->id), DB_ID(record->org_id), DB_ID(record->sandbox_id),
-                  DB_TEXT(record->label), DB_INT(record->periodic), DB_JSON(doc));
+                  "INSERT INTO snapshots (id, org_id, owner_id, sandbox_id, label, periodic, doc) "
+                  "VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET doc = excluded.doc",
+                  DB_ID(record->id), DB_ID(record->org_id), DB_TEXT(record->owner_id.text),
+                  DB_ID(record->sandbox_id), DB_TEXT(record->label), DB_INT(record->periodic),
+                  DB_JSON(doc));
 }
 
 bool record_from_row(const Member *table, json_t *row, const char *noun, void *record, Error **err)

@@ -2,49 +2,68 @@
 
 #include "base/log.h"
 #include "sandbox/core.h"
+#include "sandbox/quota/inside.h"
 
-#define VISIBLE "FROM snapshots WHERE org_id = ?1 AND (?2 IS NULL OR sandbox_id = ?2) "
+#define VISIBLE                                                                                    \
+    "FROM snapshots WHERE org_id = ?1 AND owner_id = ?2 AND (?3 IS NULL OR sandbox_id = ?3) "
+#define DB_AUDIENCE(audience) DB_ID((audience).org_id), DB_TEXT((audience).owner_id.text)
 
-bool snapshots_get(Service *service, Id org_id, Id sandbox_id, Id id, SnapshotRecord *out,
+bool snapshots_get(Service *service, Audience audience, Id sandbox_id, Id id, SnapshotRecord *out,
                    Error **err)
 {
-    json_t *row = db_row(service->db, err, "SELECT doc " VISIBLE "AND id = ?3", DB_ID(org_id),
-                         DB_ID(sandbox_id), DB_ID(id));
+    json_t *row = db_row(service->db, err, "SELECT doc " VISIBLE "AND id = ?4",
+                         DB_AUDIENCE(audience), DB_ID(sandbox_id), DB_ID(id));
     return record_from_row(snapshot_record_members, row, "snapshot", out, err);
 }
 
-bool snapshots_list(Service *service, Id org_id, Id sandbox_id, Id before, size_t limit,
+bool snapshots_list(Service *service, Audience audience, Id sandbox_id, Id before, size_t limit,
                     RecordVisitor *visit, void *context, Error **err)
 {
     json_t *rows =
         db_query(service->db, err,
-                 "SELECT id " VISIBLE "AND (?3 IS NULL OR id < ?3) ORDER BY id DESC LIMIT ?4",
-                 DB_ID(org_id), DB_ID(sandbox_id), DB_ID(before), DB_INT((int64_t)limit));
+                 "SELECT id " VISIBLE "AND (?4 IS NULL OR id < ?4) ORDER BY id DESC LIMIT ?5",
+                 DB_AUDIENCE(audience), DB_ID(sandbox_id), DB_ID(before), DB_INT((int64_t)limit));
     return records_visit_ids(service->db, "SELECT doc FROM snapshots WHERE id = ?",
                              snapshot_record_members, sizeof(SnapshotRecord), rows, visit, context,
                              err);
 }
 
+static bool delete_record(Service *service, Id id, Error **err)
+{
+    AUTO_SNAPSHOT_RECORD SnapshotRecord record = { 0 };
+    AUTO_ROLLBACK DbTransaction *transaction = db_begin(service->db, DB_DURABLE, err);
+    AUTO_JSON json_t *rows =
+        transaction ? db_query(service->db, err, "DELETE FROM snapshots WHERE id = ? RETURNING doc",
+                               DB_ID(id))
+                    : NULL;
+    const json_t *doc = json_object_get(json_array_get(rows, 0), "doc");
+
+    return rows &&
+           (!doc || (members_from_json(snapshot_record_members, doc, &record, err) &&
+                     refund_snapshot(service, &record, err))) &&
+           db_commit(&transaction, err);
+}
+
 bool snapshots_delete(Service *service, Id id, Error **err)
 {
     pthread_mutex_lock(&service->pin_lock);
-    bool dropped = db_run(service->db, err, "DELETE FROM snapshots WHERE id = ?", DB_ID(id));
+    bool dropped = delete_record(service, id, err);
     bool is_pinned = json_object_get(service->snapshot_pins, id.text) != NULL;
     pthread_mutex_unlock(&service->pin_lock);
 
     return dropped && (is_pinned || snapshot_remove(service->runtime, id, err));
 }
 
-bool snapshots_find(Service *service, Id org_id, Id sandbox_id, const char *name,
+bool snapshots_find(Service *service, Audience audience, Id sandbox_id, const char *name,
                     SnapshotRecord *out, Error **err)
 {
     Id id = id_of(text_after(name, SNAPSHOT_ID_PREFIX));
     if (id_is_set(id))
-        return snapshots_get(service, org_id, sandbox_id, id, out, err);
+        return snapshots_get(service, audience, sandbox_id, id, out, err);
 
     json_t *row =
-        db_row(service->db, err, "SELECT doc " VISIBLE "AND label = ?3 ORDER BY id DESC LIMIT 1",
-               DB_ID(org_id), DB_ID(sandbox_id), DB_TEXT(name));
+        db_row(service->db, err, "SELECT doc " VISIBLE "AND label = ?4 ORDER BY id DESC LIMIT 1",
+               DB_AUDIENCE(audience), DB_ID(sandbox_id), DB_TEXT(name));
     return record_from_row(snapshot_record_members, row, "snapshot", out, err);
 }
 
@@ -59,12 +78,12 @@ static int64_t count_pins(Service *service, Id id, int change)
     return pins;
 }
 
-bool snapshots_pin(Service *service, Id org_id, Id sandbox_id, const char *name,
+bool snapshots_pin(Service *service, Audience audience, Id sandbox_id, const char *name,
                    PinnedSnapshot *out, Error **err)
 {
     LOCK_SCOPE(&service->pin_lock);
 
-    if (!snapshots_find(service, org_id, sandbox_id, name, &out->record, err))
+    if (!snapshots_find(service, audience, sandbox_id, name, &out->record, err))
         return error_wrap(err, "%s", name);
     count_pins(service, out->record.id, 1);
     out->service = service;

@@ -1,5 +1,6 @@
 /* Changes to a sandbox's settings. */
 #include "sandbox/egress/inside.h"
+#include "sandbox/quota/inside.h"
 #include "sandbox/steps.h"
 
 static void replace_setting(json_t **setting, json_t *wanted)
@@ -31,6 +32,9 @@ static bool resize(Sandbox *sandbox, SandboxRecord *draft, const OperationRecord
     if (operation->memory_mib && has_memory && operation->memory_mib != draft->memory_mib)
         return error_set(err, ERR_PRECONDITION,
                          "memory_mib can change only while the sandbox is stopped");
+    if (operation->memory_mib && !has_memory &&
+        !charge_sandbox(sandbox, false, 0, operation->memory_mib, err))
+        return false;
     if (operation->memory_mib)
         draft->asked_memory_mib = draft->memory_mib = operation->memory_mib;
     if (!operation->vcpus)

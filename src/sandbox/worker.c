@@ -4,6 +4,7 @@
 #include "sandbox/egress/inside.h"
 #include "sandbox/isolation.h"
 #include "sandbox/leases.h"
+#include "sandbox/quota/inside.h"
 #include "sandbox/steps.h"
 
 #define RETRY_PAUSE (200 * MILLISECOND)
@@ -77,7 +78,8 @@ static void finish(Sandbox *sandbox, OperationRecord *record, OperationState sta
 
     /* An effect that is durable already gives the same ending again after a power cut. */
     bool applied = !failure && id_equal(sandbox->record.applied_operation, record->id);
-    while (!commit_event(sandbox, record, events[state], applied ? DB_LAZY : DB_DURABLE, NULL))
+    while (!charge_settle(sandbox, NULL) ||
+           !commit_event(sandbox, record, events[state], applied ? DB_LAZY : DB_DURABLE, NULL))
         pause_before_retry(sandbox); /* the disk is full */
     sandbox->shown = sandbox->record.state;
 }

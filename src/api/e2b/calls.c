@@ -55,6 +55,7 @@ bool e2b_operate(ApiCall *call, Id sandbox_id, OperationRecord wanted, Operation
     Accepted accepted;
 
     wanted.org_id = call->caller.org_id;
+    wanted.user_id = call->caller.user_id;
     wanted.sandbox_id = sandbox_id;
     return operations_submit(call->context, &wanted, &(Idempotency){ 0 }, &accepted, err) &&
            e2b_await(call, accepted, done, err);

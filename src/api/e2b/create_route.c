@@ -53,7 +53,8 @@ static bool choose_source(const ApiCall *call, const char *id, json_t *native, b
     *has_policy = json_object_get(defaults, "network_policy");
     if (template)
         return json_object_set(native, "template", json_object_get(template, "reference")) == 0;
-    if (!snapshots_find(call->context, call->caller.org_id, (Id){ 0 }, label, &snapshot, NULL))
+    if (!snapshots_find(call->context, AUDIENCE_OF(call->caller), (Id){ 0 }, label, &snapshot,
+                        NULL))
         return error_move(err, &failure);
     return json_object_set_new(native, "snapshot", json_id(SNAPSHOT_ID_PREFIX, snapshot.id)) == 0;
 }
@@ -106,7 +107,8 @@ static bool read_request(const ApiCall *call, const Fields *body, SandboxRecord 
 bool e2b_create(ApiCall *call, Error **err)
 {
     AUTO_SANDBOX_RECORD SandboxRecord wanted = { .org_id = call->caller.org_id,
-                                                 .user_id = call->caller.user_id };
+                                                 .user_id = call->caller.user_id,
+                                                 .owner_id = call->caller.owner_id };
     AUTO_OPERATION_RECORD OperationRecord how = { 0 };
     AUTO_SANDBOX_VIEW SandboxView view = { 0 };
     Idempotency idempotency = { 0 };

@@ -62,8 +62,8 @@ static bool is_listed(const Listing *listing, const SnapshotRecord *record)
     AUTO_SNAPSHOT_RECORD SnapshotRecord newest = { 0 };
 
     return rest && (!listing->name || !*rest || *rest == ':') &&
-           snapshots_find(listing->call->context, record->org_id, (Id){ 0 }, record->label, &newest,
-                          NULL) &&
+           snapshots_find(listing->call->context, AUDIENCE_OF(*record), (Id){ 0 }, record->label,
+                          &newest, NULL) &&
            id_equal(newest.id, record->id);
 }
 
@@ -97,7 +97,7 @@ bool e2b_list_snapshots(ApiCall *call, Error **err)
         return api_reply(call, 200, TAKE(items));
     do {
         before = listing.last;
-        if (!snapshots_list(call->context, call->caller.org_id, sandbox_id, before,
+        if (!snapshots_list(call->context, AUDIENCE_OF(call->caller), sandbox_id, before,
                             listing.limit + 1, collect, &listing, err))
             return false;
     } while (json_array_size(items) <= listing.limit && !id_equal(before, listing.last));
@@ -111,7 +111,7 @@ bool e2b_delete_snapshots(const ApiCall *call, const char *id, Error **err)
     for (bool has_deleted = false;; has_deleted = true) {
         AUTO_SNAPSHOT_RECORD SnapshotRecord record = { 0 };
         AUTO_ERROR Error *failure = NULL;
-        if (!snapshots_find(call->context, call->caller.org_id, (Id){ 0 }, label, &record,
+        if (!snapshots_find(call->context, AUDIENCE_OF(call->caller), (Id){ 0 }, label, &record,
                             &failure))
             return (has_deleted && failure->kind == ERR_NOT_FOUND) || error_move(err, &failure);
         if (!snapshots_delete(call->context, record.id, err))

@@ -96,7 +96,8 @@ bool space_record(ApiCall *call, Error **err)
     if (!space_sandbox_id(call, &id, err) || !sandboxes_recall(service, org_id, id, &view, err) ||
         !commands_list(service, org_id, id, newest, ITEMS_MAX + 1, add_command, &commands, err) ||
         !operations_list(service, org_id, id, ITEMS_MAX + 1, add_operation, &operations, err) ||
-        !snapshots_list(service, org_id, id, newest, ITEMS_MAX, add_snapshot, &snapshots, err))
+        !snapshots_list(service, AUDIENCE_OF(view.record), id, newest, ITEMS_MAX, add_snapshot,
+                        &snapshots, err))
         return false;
 
     AUTO_JSON json_t *events = egress_events(service, id, 0, NETWORK_EVENTS_MAX, err);

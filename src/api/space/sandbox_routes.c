@@ -71,6 +71,7 @@ bool space_create(ApiCall *call, Error **err)
                                           members_to_json(operation_members, &how));
     sandbox.org_id = call->caller.org_id;
     sandbox.user_id = call->caller.user_id;
+    sandbox.owner_id = call->caller.owner_id;
     return api_idempotency(call, request, &idempotency, err) &&
            operations_create(call->context, &sandbox, &how, &idempotency, &accepted, err) &&
            reply_accepted(call, accepted);
@@ -143,8 +144,8 @@ bool space_list(ApiCall *call, Error **err)
     if (!collector_open(&collector, call, "sandboxes", err) ||
         !read_states(listing.query, &listing.states, err))
         return false;
-    sandboxes_list(call->context, call->caller.org_id, collector_cursor(&collector), list_one,
-                   &listing);
+    sandboxes_list(call->context, &AUDIENCE_OF(call->caller), collector_cursor(&collector),
+                   list_one, &listing);
     return collector_reply(&collector, call);
 }
 
@@ -160,6 +161,7 @@ static bool submit(ApiCall *call, OperationRecord *wanted, int64_t child_count, 
         !api_idempotency(call, request, &idempotency, err))
         return false;
     wanted->org_id = call->caller.org_id;
+    wanted->user_id = call->caller.user_id;
     wanted->children = child_count ? json_array() : NULL;
     for (int64_t i = 0; i < child_count; i++)
         json_array_append_new(wanted->children, json_id("", id_new()));

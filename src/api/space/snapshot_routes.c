@@ -26,7 +26,7 @@ bool space_list_snapshots(ApiCall *call, Error **err)
 
     return read_scope(call, &sandbox_id, err) &&
            collector_open(&collector, call, "snapshots", err) &&
-           snapshots_list(call->context, call->caller.org_id, sandbox_id,
+           snapshots_list(call->context, AUDIENCE_OF(call->caller), sandbox_id,
                           collector_cursor(&collector), collector.page.limit + 1, list_snapshot,
                           &collector, err) &&
            collector_reply(&collector, call);
@@ -39,7 +39,7 @@ static bool find_snapshot(const ApiCall *call, SnapshotRecord *out, Error **err)
 
     return api_param_id(call, "snapshot_id", SNAPSHOT_ID_PREFIX, &id, err) &&
            read_scope(call, &sandbox_id, err) &&
-           snapshots_get(call->context, call->caller.org_id, sandbox_id, id, out, err);
+           snapshots_get(call->context, AUDIENCE_OF(call->caller), sandbox_id, id, out, err);
 }
 
 bool space_get_snapshot(ApiCall *call, Error **err)

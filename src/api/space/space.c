@@ -1,5 +1,6 @@
 #include "api/space/space.h"
 
+#include "api/admin/service_routes.h"
 #include "api/ports/proxy.h"
 #include "api/ports/routes.h"
 #include "api/space/documents.h"
@@ -130,6 +131,8 @@ void space_add_routes(Api *api, Service *service)
     api_add_routes(api, "/v1", management, COUNT_OF(management), service);
     api_add_routes(api, "/api/v1", management, COUNT_OF(management), service);
     api_add_routes(api, "/v1", data_plane, COUNT_OF(data_plane), service);
+    admin_add_quota_routes(api, service);
+    admin_add_sandbox_routes(api, service);
     documents_add_routes(api);
     /* Under a guest's host name, even the path of a session's proxy is the guest's. */
     host_proxy_add(api, service);

@@ -1,17 +1,11 @@
-/* `berth secret`. A value comes from standard input, so that no history or process list has it. */
+/* `berth secret`. */
 #include "cli/egress/secret.h"
 
-#include <signal.h>
-#include <stdio.h>
-#include <string.h>
-#include <termios.h>
-
-#include "base/file.h"
 #include "cli/commands.h"
 #include "cli/connection.h"
-#include "cli/json_input.h"
 #include "cli/sandbox/table.h"
 #include "cli/terminal.h"
+#include "cli/unseen_input.h"
 #include "gateway/injection.h"
 
 #define SECRETS "/v1/credential-references"
@@ -28,42 +22,14 @@ char *secret_lookup(Client *client, const char *typed, Error **err)
                : whole;
 }
 
-static struct termios with_echo;
-
-static void restore_and_end(int number)
-{
-    tcsetattr(STDIN_FILENO, TCSAFLUSH, &with_echo);
-    signal(number, SIG_DFL);
-    raise(number);
-}
-
-static bool read_unseen_line(Buffer *out, Error **err)
-{
-    struct termios silent = with_echo;
-
-    silent.c_lflag = (silent.c_lflag & ~(tcflag_t)ECHO) | ECHONL;
-    signal(SIGINT, restore_and_end);
-    signal(SIGTERM, restore_and_end);
-    tcsetattr(STDIN_FILENO, TCSAFLUSH, &silent);
-    fputs("The header's value, such as \"Bearer TOKEN\": ", stderr);
-    ssize_t got = read(STDIN_FILENO, buffer_reserve(out, INJECTED_VALUE_MAX), INJECTED_VALUE_MAX);
-    tcsetattr(STDIN_FILENO, TCSAFLUSH, &with_echo);
-    buffer_commit(out, (size_t)MAX_OF(got, 0));
-    return got >= 0 || error_errno(err, "read the value");
-}
-
 static json_t *read_value(Error **err)
 {
     AUTO_BUFFER Buffer text = { 0 };
 
-    if (!(tcgetattr(STDIN_FILENO, &with_echo) == 0
-              ? read_unseen_line(&text, err)
-              : fd_read_rest(STDIN_FILENO, INJECTED_VALUE_MAX + strlen("\r\n"), &text, err)))
+    if (!unseen_input_read("The header's value, such as \"Bearer TOKEN\": ", INJECTED_VALUE_MAX,
+                           &text, err))
         return NULL;
-    Bytes value = json_input_without_mark(buffer_bytes(&text));
-    while (value.len && (value.data[value.len - 1] == '\n' || value.data[value.len - 1] == '\r'))
-        value.len--;
-
+    Bytes value = buffer_bytes(&text);
     json_t *string = injection_value_is_allowed(value)
                          ? json_stringn((const char *)value.data, value.len)
                          : NULL;

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "sandbox/build/inside.h"
 #include "sandbox/egress/inside.h"
+#include "sandbox/quota/inside.h"
 
 #define LOG_PIECE (256 * KIB)
 
@@ -251,6 +252,8 @@ json_t *builds_start(Service *service, Id org_id, json_t *order, Id upload,
         return NULL;
     if (earlier)
         return builds_get(service, org_id, json_get_id(earlier, "id"), 0, err);
+    if (!charge_has_room(service, org_id, 1, err))
+        return NULL;
 
     const json_t *builder = json_object_get(order, "builder");
     AUTO_JSON json_t *sizes = json_pack("{sO* sO*}", "vcpus", json_object_get(builder, "vcpus"),

@@ -119,7 +119,8 @@ static bool recall(BuildStage *stage, const char *label)
     AUTO_ERROR Error *failure = NULL;
 
     if (json_get_bool(stage->build->order, "no_cache") || stage->build->is_forced ||
-        !snapshots_pin(stage->build->service, BUILDERS, (Id){ 0 }, label, &found, &failure))
+        !snapshots_pin(stage->build->service, (Audience){ .org_id = BUILDERS }, (Id){ 0 }, label,
+                       &found, &failure))
         return false;
     stage->snapshot = found.record.id;
     return true;

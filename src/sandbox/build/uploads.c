@@ -2,6 +2,7 @@
 #include "base/file.h"
 #include "sandbox/build/inside.h"
 #include "sandbox/capacity.h"
+#include "sandbox/quota/inside.h"
 
 #define UPLOAD_LIFETIME HOUR
 
@@ -31,20 +32,22 @@ static KeptUpload *reserve(Builds *builds, Id org_id, Id id, Error **err)
     return builds->uploads = upload;
 }
 
-static bool fill(Service *service, int file, UploadSource *source, void *context, Error **err)
+static bool fill(Service *service, Id org_id, int file, UploadSource *source, void *context,
+                 Error **err)
 {
-    int64_t room = service->settings.max_template_mib * MIB;
+    int64_t size = 0;
 
     for (Bytes piece; source(context, &piece, err);) {
         if (!piece.len)
             return lseek(file, 0, SEEK_SET) == 0 || error_errno(err, "rewind the upload");
-        if ((room -= (int64_t)piece.len) < 0)
+        if ((size += (int64_t)piece.len) > service->settings.max_template_mib * MIB)
             return error_set(err, ERR_TOO_LARGE,
                              "the upload is above the %lld MiB that --max-template-mib allows",
                              (long long)service->settings.max_template_mib);
         if (capacity_disk_is_short(service->capacity))
             return error_set(err, ERR_CAPACITY, "the host's disk is nearly full");
-        if (!fd_write_all(file, piece.data, piece.len, err))
+        if (!charge_has_room(service, org_id, size, err) ||
+            !fd_write_all(file, piece.data, piece.len, err))
             break;
     }
     return false;
@@ -59,7 +62,7 @@ bool uploads_receive(Service *service, Id org_id, UploadSource *source, void *co
         return false;
 
     AUTO_CLOSE int file = library_make_file(service, NULL, err);
-    bool is_whole = file >= 0 && fill(service, file, source, context, err);
+    bool is_whole = file >= 0 && fill(service, org_id, file, source, context, err);
     LOCK_SCOPE(&service->builds->lock);
     *id = upload->id;
     upload->file = is_whole ? fd_take(&file) : -1;

@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "sandbox/build/inside.h"
+#include "sandbox/quota/inside.h"
 #include "sandbox/snapshots.h"
 #include "template/image.h"
 
@@ -61,6 +62,7 @@ int64_t library_collect(Service *service)
     }
     if (failure)
         log_warning("remove unused templates: %s", failure->text);
+    charge_all_images(service);
     return freed;
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "sandbox/quota/inside.h"
 #include "sandbox/templates/inside.h"
 #include "template/image.h"
 
@@ -237,5 +238,5 @@ bool library_remember(Service *service, Id org_id, const char *key, const Templa
                   "?3, ?4) "
                   "ON CONFLICT (org_id, key) DO UPDATE SET digest = ?3, created_at = ?4",
                   DB_ID(org_id), DB_TEXT(key), DB_TEXT(template->digest), DB_INT(clock_wall())) &&
-           db_commit(&transaction, err);
+           charge_images(service, org_id, CHARGE_WITHIN, err) && db_commit(&transaction, err);
 }

@@ -2,6 +2,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "sandbox/quota/inside.h"
 #include "sandbox/templates/inside.h"
 #include "template/image.h"
 
@@ -150,7 +151,7 @@ bool library_tag(Service *service, Id org_id, const TemplateReference *tag,
                   "ON CONFLICT (org_id, name, tag) DO UPDATE SET digest = ?4",
                   DB_ID(org_id), DB_TEXT(tag->name), DB_TEXT(tag->tag),
                   DB_TEXT(template->digest)) &&
-           check_room(db, org_id, err);
+           check_room(db, org_id, err) && charge_images(service, org_id, CHARGE_WITHIN, err);
 }
 
 static bool commit_tag(Service *service, Id org_id, const TemplateReference *tag,

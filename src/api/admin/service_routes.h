@@ -1,0 +1,9 @@
+/* The operator's routes that need the sandboxes' service. */
+#pragma once
+
+#include "api/api.h"
+#include "sandbox/service.h"
+
+/* Also a tenant's own usage. */
+void admin_add_quota_routes(Api *api, Service *service);
+void admin_add_sandbox_routes(Api *api, Service *service);

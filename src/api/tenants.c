@@ -1,0 +1,51 @@
+#include "api/tenants.h"
+
+#include "api/e2b/inside.h"
+#include "api/space/views.h"
+#include "sandbox/quota/quota.h"
+
+static const char *param_or_null(const ApiCall *call, const char *name)
+{
+    for (size_t i = 0; i < call->params.count; i++) {
+        if (text_equal(call->params.items[i].name, name))
+            return call->params.items[i].value;
+    }
+    return NULL;
+}
+
+/* What is malformed or missing is left to the handler. The words here are the same as its. */
+static bool check_sandbox(const ApiCall *call, Service *service, const char *text, Error **err)
+{
+    bool is_e2b = call->route->access == API_E2B_KEY;
+    Id id;
+
+    if (!e2b_parse_id(is_e2b ? text : text_after(text, SANDBOX_PREFIX), &id) ||
+        !sandboxes_is_hidden(service, AUDIENCE_OF(call->caller), id))
+        return true;
+    return is_e2b ? error_set(err, ERR_NOT_FOUND, "the sandbox %.64s was not found", text)
+                  : error_set(err, ERR_NOT_FOUND, "no such sandbox");
+}
+
+static bool check_operation(const ApiCall *call, Service *service, const char *text, Error **err)
+{
+    AUTO_OPERATION_RECORD OperationRecord operation = { 0 };
+    Id id = id_of(text_after(text, OPERATION_PREFIX));
+
+    return !id_is_set(id) ||
+           (operations_get(service, call->caller.org_id, id, 0, &operation, err) &&
+            (!sandboxes_is_hidden(service, AUDIENCE_OF(call->caller), operation.sandbox_id) ||
+             error_set(err, ERR_NOT_FOUND, "no such operation")));
+}
+
+bool tenant_check(ApiCall *call, void *service, Error **err)
+{
+    const char *sandbox = param_or_null(call, "sandbox_id");
+    const char *operation = param_or_null(call, "operation_id");
+
+    if (call->route->access != API_MANAGEMENT && call->route->access != API_E2B_KEY)
+        return true;
+    return quota_admit_request(service, (Payer){ call->caller.org_id, call->caller.user_id },
+                               err) &&
+           (!sandbox || check_sandbox(call, service, sandbox, err)) &&
+           (!operation || check_operation(call, service, operation, err));
+}
