@@ -156,7 +156,7 @@ static bool check_attach(ApiCall *call, Error **err)
     return api_admit_attach(call, token, call->session_id, err);
 }
 
-bool access_check(ApiCall *call, Error **err)
+static bool check_level(ApiCall *call, Error **err)
 {
     switch (call->route->access) {
     case API_PUBLIC:
@@ -178,4 +178,10 @@ bool access_check(ApiCall *call, Error **err)
         return check_e2b_key(call, err);
     }
     return error_set(err, ERR_INTERNAL, "the route names no access level");
+}
+
+bool access_check(ApiCall *call, Error **err)
+{
+    const Api *api = call->api;
+    return check_level(call, err) && (!api->check || api->check(call, api->check_context, err));
 }

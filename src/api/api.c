@@ -45,6 +45,12 @@ void api_add_gate(Api *api, const ApiGate *gate, void *context)
     api->gates[api->gate_count++].context = context;
 }
 
+void api_set_check(Api *api, ApiCheck *check, void *context)
+{
+    api->check = check;
+    api->check_context = context;
+}
+
 void api_drain(Api *api)
 {
     api->draining = true;

@@ -84,6 +84,9 @@ void api_free(Api *api);
  * prefix. Nothing is copied. */
 void api_add_routes(Api *api, const char *prefix, const ApiRoute *routes, size_t count,
                     void *context);
+/* Runs after a route's access level has let a caller in, and may still refuse. */
+typedef bool ApiCheck(ApiCall *call, void *context, Error **err);
+void api_set_check(Api *api, ApiCheck *check, void *context);
 /* Health, /auth/v1 and /admin/api/v1. */
 void api_add_core_routes(Api *api);
 /* A handler: 400, naming the route's {action}. */

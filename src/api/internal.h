@@ -21,6 +21,8 @@ struct Api {
     } gates[API_GATES_MAX];
     Range *proxies; /* those that are trusted to name the client */
     size_t proxy_count;
+    ApiCheck *check;
+    void *check_context;
     atomic_bool draining;
 };
 

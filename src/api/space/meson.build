@@ -1,7 +1,4 @@
 space_sources = files(
-  '../admin/quota_routes.c',
-  '../admin/sandbox_routes.c',
-  '../tenants.c',
   'build_request.c',
   'build_routes.c',
   'client_frame.c',

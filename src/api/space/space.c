@@ -7,6 +7,7 @@
 #include "api/space/file_watch.h"
 #include "api/space/files.h"
 #include "api/space/handlers.h"
+#include "api/tenants.h"
 
 #define SANDBOX "/sandboxes/{sandbox_id}"
 #define CREDENTIAL "/credential-references/{credential_reference_id}"
@@ -133,6 +134,7 @@ void space_add_routes(Api *api, Service *service)
     api_add_routes(api, "/v1", data_plane, COUNT_OF(data_plane), service);
     admin_add_quota_routes(api, service);
     admin_add_sandbox_routes(api, service);
+    api_set_check(api, tenant_check, service);
     documents_add_routes(api);
     /* Under a guest's host name, even the path of a session's proxy is the guest's. */
     host_proxy_add(api, service);
