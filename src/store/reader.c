@@ -6,9 +6,8 @@
 
 Db *db_open_reader(int dir, const char *name, Error **err)
 {
-    Db *db = xcalloc(1, sizeof *db);
+    Db *db = db_new(&sqlite_engine);
 
-    db->mutex = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
     db->dir = fcntl(dir, F_DUPFD_CLOEXEC, 0);
     db->sqlite = sqlite_open_at(db->dir, name, err);
     if (db->sqlite && sqlite_script(db->sqlite, "PRAGMA query_only = ON", err))

@@ -90,10 +90,12 @@ static bool bind_values(Db *db, sqlite3_stmt *statement, const DbValue *values, 
     return true;
 }
 
-static bool is_document(const char *column)
+json_t *column_from_text(const char *name, const char *text)
 {
-    const char *last_word = strrchr(column, '_');
-    return strcmp(last_word ? last_word + 1 : column, "doc") == 0;
+    const char *last_word = strrchr(name, '_');
+    bool is_document = strcmp(last_word ? last_word + 1 : name, "doc") == 0;
+
+    return is_document ? json_loads(text, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL) : json_text(text);
 }
 
 /* NULL for a damaged document. */
@@ -106,10 +108,7 @@ static json_t *read_column(sqlite3_stmt *statement, int index, const char *name)
         return json_integer(sqlite3_column_int64(statement, index));
     if (type == SQLITE_FLOAT)
         return json_real(sqlite3_column_double(statement, index));
-
-    const char *text = (const char *)sqlite3_column_text(statement, index);
-    return is_document(name) ? json_loads(text, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL)
-                             : json_text(text);
+    return column_from_text(name, (const char *)sqlite3_column_text(statement, index));
 }
 
 static bool append_row(sqlite3_stmt *statement, json_t *rows, Error **err)
@@ -148,7 +147,7 @@ bool statement_run(Db *db, const char *sql, const DbValue *values, json_t *rows,
 {
     /* After some failures SQLite rolls back by itself. What follows must not commit alone. */
     if (db->depth > 0 && sqlite3_get_autocommit(db->sqlite))
-        return error_set(err, ERR_UNAVAILABLE, "an earlier failure has undone this transaction");
+        return db_fail_undone(err);
 
     sqlite3_stmt *statement = prepare(db, sql, err);
     if (!statement)

@@ -17,6 +17,9 @@ unit_folders = [
   'cli',
 ]
 
+# These also run with store/scratch.h's database in PostgreSQL.
+on_both_databases = ['store/db', 'store/idempotency', 'store/shared']
+
 foreach folder : unit_folders
   unit_tests = []
   subdir(folder)
@@ -26,6 +29,11 @@ foreach folder : unit_folders
       folder / 'test_@0@.c'.format(unit[0]),
       dependencies: [cmocka, base_dep, unit[1]],
     )
-    test(folder / unit[0], program, timeout: 120)
+    name = folder / unit[0]
+    # That one crashes the server which the others share.
+    test(name, program, timeout: 120, is_parallel: name != 'store/crash')
+    if name in on_both_databases
+      test(name + ' on PostgreSQL', program, timeout: 120, env: { 'BERTH_TEST_SHARED': '1' })
+    endif
   endforeach
 endforeach

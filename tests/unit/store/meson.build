@@ -1,4 +1,5 @@
 unit_tests += [
   ['db', [store_dep]],
   ['idempotency', [store_dep]],
+  ['shared', [store_dep]],
 ]

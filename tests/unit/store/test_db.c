@@ -21,8 +21,9 @@ static int set_up(void **state)
 
 static bool insert(int64_t id, Error **err)
 {
-    return db_run(scratch.db, err, "INSERT INTO t (id, doc) VALUES (?, hex(zeroblob(1000)))",
-                  DB_INT(id));
+    AUTO_FREE char *padding = xasprintf("%02000d", 0);
+    return db_run(scratch.db, err, "INSERT INTO t (id, doc) VALUES (?, ?)", DB_INT(id),
+                  DB_TEXT(padding));
 }
 
 static bool insert_lazily(int64_t id, Error **err)
@@ -65,6 +66,60 @@ static void failures_have_their_kinds(void **state)
     assert_fails(db_row(db, err, "SELECT doc FROM t"), ERR_INTERNAL);
     assert_fails(db_run(db, err, "DELETE FROM t WHERE id = ?"), ERR_INTERNAL);
     assert_fails(db_run(db, err, "SELECT 1; DELETE FROM t"), ERR_INTERNAL);
+}
+
+static void a_failed_statement_leaves_its_transaction_alive(void **state)
+{
+    DbTransaction *transaction = db_begin(scratch.db, DB_DURABLE, NULL);
+
+    (void)state;
+    assert_fails(db_run(scratch.db, err, "INSERT INTO missing VALUES (1)"), ERR_INTERNAL);
+    assert_works(insert(1, err));
+    assert_fails(insert(1, err), ERR_CONFLICT);
+    assert_fails(db_run(scratch.db, err, "DELETE FROM t WHERE id = ?"), ERR_INTERNAL);
+    assert_fails(db_row(scratch.db, err, "SELECT name, 'x' AS doc FROM t"), ERR_INTERNAL);
+    assert_works(insert(2, err));
+    assert_fails(insert(2, err), ERR_CONFLICT);
+    assert_works(db_commit(&transaction, err));
+    assert_int_equal(scratch_count("t"), 2);
+}
+
+static void assert_rows(json_t *rows, const char *expected)
+{
+    AUTO_FREE char *text = rows ? json_compact(rows) : xstrdup("a failure");
+
+    json_decref(rows);
+    assert_string_equal(text, expected);
+}
+
+static void expressions_mean_the_same_everywhere(void **state)
+{
+    static const char *const counted[] = {
+        "CREATE TABLE c (position INTEGER PRIMARY KEY AUTOINCREMENT, n INTEGER,"
+        " word TEXT DEFAULT 'a;?')",
+    };
+    static const char some[] = "SELECT position FROM c WHERE ?1 IS NULL OR n < ?1 ORDER BY 1";
+    Db *db = scratch.db;
+
+    (void)state;
+    assert_works(db_migrate(db, "counted", counted, 1, err));
+    assert_works(db_run(db, err, "INSERT INTO c (n) VALUES (?)", DB_INT(1LL << 40)));
+    assert_works(db_run(db, err, "INSERT INTO c (n, word) VALUES (1, ?), (2, ?)", DB_TEXT("B"),
+                        DB_TEXT("\xff")));
+    assert_rows(db_query(db, NULL, "SELECT position, word FROM c ORDER BY word"),
+                "[{\"position\":2,\"word\":\"B\"},{\"position\":1,\"word\":\"a;?\"},"
+                "{\"position\":3,\"word\":\"\xef\xbf\xbd\"}]");
+    assert_rows(db_query(db, NULL, "SELECT n FROM c WHERE word = ?", DB_TEXT("\xff")),
+                "[{\"n\":2}]");
+    assert_rows(db_query(db, NULL, "SELECT sum(n) AS s, max(n) > 2 AS b, 0.5 AS r FROM c"),
+                "[{\"s\":1099511627779,\"b\":1,\"r\":0.5}]");
+    assert_rows(db_query(db, NULL, "SELECT lower(?) AS l", DB_TEXT("A\xc3\x89")),
+                "[{\"l\":\"a\xc3\x89\"}]");
+    assert_rows(db_query(db, NULL, some, DB_INT(2)), "[{\"position\":2}]");
+    assert_rows(db_query(db, NULL, some, DB_NULL),
+                "[{\"position\":1},{\"position\":2},{\"position\":3}]");
+    assert_rows(db_query(db, NULL, "DELETE FROM c WHERE n = 2 RETURNING n"), "[{\"n\":2}]");
+    assert_int_equal(db_change(db, NULL, "SELECT n FROM c"), 0);
 }
 
 static void more_statements_than_the_cache_holds(void **state)
@@ -261,12 +316,17 @@ int main(void)
         TEST(failures_have_their_kinds),
         TEST(more_statements_than_the_cache_holds),
         TEST(nested_transactions_follow_a_model),
-        TEST(nothing_commits_after_sqlite_undid_the_transaction),
         TEST(migrations_run_once_whole_and_never_backwards),
+        TEST(a_failed_statement_leaves_its_transaction_alive),
+        TEST(expressions_mean_the_same_everywhere),
+    };
+    const struct CMUnitTest file_tests[] = {
+        TEST(nothing_commits_after_sqlite_undid_the_transaction),
         TEST(files_are_private_and_the_log_is_copied),
         TEST(a_lazy_commit_survives_a_crash),
         TEST(the_path_need_not_be_walkable),
         TEST(a_full_disk_stops_only_writes_and_only_while_full),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, NULL, NULL) +
+           (getenv("BERTH_TEST_SHARED") ? 0 : cmocka_run_group_tests(file_tests, NULL, NULL));
 }
