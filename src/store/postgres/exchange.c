@@ -205,6 +205,13 @@ static void take_result(Link *link, PGresult *result, Awaited awaited)
         json_object_del(link->prepared, awaited.key);
 }
 
+/* One read may take only half of a TLS record, and poll does not see the rest. */
+bool link_take_input(Link *link)
+{
+    return PQconsumeInput(link->connection) &&
+           (!PQsslInUse(link->connection) || PQconsumeInput(link->connection));
+}
+
 /* Sends and receives until the next result is whole. A slow statement is told from a lost server
  * by the watch. */
 static bool await_result(Link *link, int64_t deadline, Error **err)
@@ -220,7 +227,7 @@ static bool await_result(Link *link, int64_t deadline, Error **err)
             break;
 
         int ready = poll(&socket, 1, OUTAGE_CHECK_INTERVAL / MILLISECOND);
-        if (ready > 0 && !PQconsumeInput(link->connection))
+        if (ready > 0 && !link_take_input(link))
             return link_lose(link, NULL, err);
         if (ready == 0 &&
             (link->outages != link->endpoint->outages || clock_monotonic() >= deadline))

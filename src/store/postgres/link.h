@@ -55,5 +55,7 @@ void link_queue_command(Link *link, const char *sql);
 /* Nothing runs after the first failure. If that was of the connection, the link is closed. */
 bool link_exchange(Link *link, Error **err);
 bool link_run(Link *link, Statement *statement, Error **err);
+/* For when its socket is readable. False if the connection broke. */
+bool link_take_input(Link *link);
 /* Drops what it knows of its connection's statements. */
 void link_forget(Link *link);

@@ -96,7 +96,7 @@ static void *run_watch(void *argument)
              deadline_poll_ms(link->connection ? next_pulse : deadline_in(RETRY_INTERVAL)));
         if (fds[0].revents)
             return NULL;
-        if (fds[1].revents && !PQconsumeInput(link->connection))
+        if (fds[1].revents && !link_take_input(link))
             link_close(link);
     }
 }

@@ -83,6 +83,12 @@ static inline int scratch_open(void **state)
     return scratch_open_on(getenv("BERTH_TEST_SHARED") != NULL);
 }
 
+static inline int scratch_open_shared(void **state)
+{
+    (void)state;
+    return scratch_open_on(true);
+}
+
 static inline int scratch_close(void **state)
 {
     (void)state;
