@@ -25,7 +25,7 @@ typedef struct {
     int64_t margin;
 } Control;
 
-static bool container_launch(Machine *machine, const Template *template, int memory_file,
+static bool container_launch(Machine *machine, int image, int memory_file,
                              Error **err)
 {
     ContainerSpec spec = { (uint32_t)machine->hardware.vcpus,
@@ -36,7 +36,7 @@ static bool container_launch(Machine *machine, const Template *template, int mem
     (void)memory_file;
     if (link < 0)
         return false;
-    FdList fds = { { machine->log, link, template->image, disk }, CONTAINER_GIVEN_COUNT };
+    FdList fds = { { machine->log, link, image, disk }, CONTAINER_GIVEN_COUNT };
     machine->pidfd =
         launcher_start_container(machine->runtime->config.launcher, machine->id, &spec, &fds, err);
     return machine->pidfd >= 0;

@@ -55,7 +55,7 @@ static void firecracker_disconnect(Machine *machine)
     console_close(&control->console);
 }
 
-static bool firecracker_launch(Machine *machine, const Template *template, int memory_file,
+static bool firecracker_launch(Machine *machine, int image, int memory_file,
                                Error **err)
 {
     const RuntimeConfig *config = &machine->runtime->config;
@@ -68,7 +68,7 @@ static bool firecracker_launch(Machine *machine, const Template *template, int m
     if (fchmod(machine->disk, SHARED_FILE_MODE) < 0)
         return error_errno(err, "share the disk with its VMM");
 
-    FdList fds = { { machine->log, console, template->image, machine->disk,
+    FdList fds = { { machine->log, console, image, machine->disk,
                      spec.restores ? memory_file : kernel->kernel, kernel->initramfs },
                    spec.restores ? FIRECRACKER_FD_RESTORE_COUNT : FIRECRACKER_FD_BOOT_COUNT };
     machine->pidfd = launcher_start_vm(config->launcher, machine->id, &spec, &fds, err);

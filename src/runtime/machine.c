@@ -101,9 +101,9 @@ Machine *machine_new(Runtime *runtime, const Hardware *hardware, Error **err)
 
 bool machine_launch(Machine *machine, int memory_file, Error **err)
 {
-    const Template *template = template_by_digest(machine->runtime->config.catalog,
-                                                  machine->hardware.template_digest, err);
-    if (!template)
+    AUTO_CLOSE int image = template_open_image(machine->runtime->config.catalog,
+                                               machine->hardware.template_digest, err);
+    if (image < 0)
         return false;
 
     /* Of a fixed size, so that a guest cannot fill the host by provoking warnings. */
@@ -111,7 +111,7 @@ bool machine_launch(Machine *machine, int memory_file, Error **err)
     if (machine->log < 0 || ftruncate(machine->log, LOG_BYTES) < 0 ||
         fcntl(machine->log, F_ADD_SEALS, F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL) < 0)
         return error_errno(err, "make the VMM's log");
-    return machine->ops->launch(machine, template, memory_file, err);
+    return machine->ops->launch(machine, image, memory_file, err);
 }
 
 VmSpec machine_vm_spec(const Machine *machine, bool restores)

@@ -33,7 +33,7 @@ typedef struct {
 typedef struct {
     unsigned capabilities;
     /* Starts the VMM in its jail, frozen, from the kernel or from a memory file. */
-    bool (*launch)(Machine *machine, const Template *template, int memory_file, Error **err);
+    bool (*launch)(Machine *machine, int image, int memory_file, Error **err);
     /* Takes control of a VMM that is already running. A kernel may start to boot here. */
     bool (*connect)(Machine *machine, Error **err);
     void (*disconnect)(Machine *machine);

@@ -21,5 +21,8 @@ typedef struct {
 bool pages_save(const GuestMemory *memory, int pagemap, const BlockIndex *disk, int out,
                 SavedPages *saved, Error **err);
 
+/* The lengths of the heading with which `start` begins, and of the pages that follow it. */
+bool pages_measure_run(Bytes start, size_t *heading_len, off_t *pages_len);
+
 /* Writes saved pages into `memory`, which so far reads like the file `base` (-1: as zeros). */
 bool pages_apply(Bytes saved, const GuestMemory *memory, int base, int disk, Error **err);

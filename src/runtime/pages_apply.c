@@ -42,7 +42,7 @@ typedef struct {
     Bytes data;
 } Run;
 
-static bool take_run(Bytes *saved, uint64_t total_pages, Run *run)
+static bool take_heading(Bytes *saved, uint64_t total_pages, Run *run)
 {
     if (!bytes_take_number(saved, 8, &run->first) || !bytes_take_number(saved, 4, &run->count) ||
         !bytes_take_number(saved, 4, &run->kind) || run->first > total_pages ||
@@ -50,8 +50,25 @@ static bool take_run(Bytes *saved, uint64_t total_pages, Run *run)
         return false;
     if (run->kind == RUN_ON_DISK)
         return bytes_take_number(saved, 8, &run->disk_offset) && run->disk_offset < INT64_MAX / 2;
-    return run->kind == RUN_ZEROS ||
-           (run->kind == RUN_DATA && bytes_take(saved, run->count * PAGE_BYTES, &run->data));
+    return run->kind == RUN_ZEROS || run->kind == RUN_DATA;
+}
+
+static bool take_run(Bytes *saved, uint64_t total_pages, Run *run)
+{
+    return take_heading(saved, total_pages, run) &&
+           (run->kind != RUN_DATA || bytes_take(saved, run->count * PAGE_BYTES, &run->data));
+}
+
+bool pages_measure_run(Bytes start, size_t *heading_len, off_t *pages_len)
+{
+    Bytes rest = start;
+    Run run;
+
+    if (!take_heading(&rest, UINT64_MAX, &run))
+        return false;
+    *heading_len = start.len - rest.len;
+    *pages_len = run.kind == RUN_DATA ? (off_t)(run.count * PAGE_BYTES) : 0;
+    return true;
 }
 
 static bool apply_run(const Run *run, const GuestMemory *memory, int base, int disk, Error **err)

@@ -14,14 +14,14 @@
 #define LINK_SOCKET "link"
 #define DEVICE_STATE_MAX (16 * MIB)
 
-static bool qemu_launch(Machine *machine, const Template *template, int memory_file, Error **err)
+static bool qemu_launch(Machine *machine, int template, int memory_file, Error **err)
 {
     const RuntimeConfig *config = &machine->runtime->config;
     const GuestKernel *kernel = template_kernel(config->catalog);
     VmSpec spec = machine_vm_spec(machine, memory_file >= 0);
 
     /* Opened anew, so that no two VMMs share an open file's flags or locks. */
-    AUTO_FREE char *image_path = xasprintf("/proc/self/fd/%d", template->image);
+    AUTO_FREE char *image_path = xasprintf("/proc/self/fd/%d", template);
     AUTO_CLOSE int image = file_open(AT_FDCWD, image_path, O_RDONLY, err);
     AUTO_CLOSE int control = image < 0 ? -1 : unix_listen_at(machine->dir, CONTROL_SOCKET, err);
     AUTO_CLOSE int link = control < 0 ? -1 : unix_listen_at(machine->dir, LINK_SOCKET, err);

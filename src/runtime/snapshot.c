@@ -9,8 +9,6 @@
 #include "runtime/pairs.h"
 #include "runtime/sparse.h"
 
-#define MANIFEST "manifest.json"
-
 enum { MANIFEST_FORMAT = 1 };
 
 static const Member snapshot_members[] = {
@@ -86,7 +84,7 @@ bool snapshot_write_manifest(const Runtime *runtime, const Snapshot *snapshot, E
     if (snapshot->has_memory)
         pairs_hold(runtime->pairs, snapshot->id, &snapshot->hardware);
     AUTO_CLOSE int dir = snapshot_open_part(runtime, snapshot->id, ".", O_RDONLY, err);
-    return dir >= 0 && json_file_write(dir, MANIFEST, manifest, 0600, err) &&
+    return dir >= 0 && json_file_write(dir, SNAPSHOT_MANIFEST, manifest, 0600, err) &&
            (fsync(runtime->snapshots_dir) == 0 || error_errno(err, "sync the snapshots"));
 }
 
@@ -94,7 +92,7 @@ static bool read_manifest(const Runtime *runtime, Id id, Snapshot *out, Error **
 {
     AUTO_CLOSE int dir = snapshot_open_part(runtime, id, ".", O_RDONLY, err);
     AUTO_JSON json_t *manifest =
-        dir < 0 ? NULL : json_file_read(dir, MANIFEST, MANIFEST_FORMAT, err);
+        dir < 0 ? NULL : json_file_read(dir, SNAPSHOT_MANIFEST, MANIFEST_FORMAT, err);
     if (!manifest)
         return false;
 
@@ -102,7 +100,7 @@ static bool read_manifest(const Runtime *runtime, Id id, Snapshot *out, Error **
     json_object_del(manifest, "checksum");
     Checksum actual = manifest_checksum(manifest);
     if (!text_equal(recorded, actual.text) || !id_equal(json_get_id(manifest, "id"), id))
-        return error_set(err, ERR_PRECONDITION, MANIFEST " is damaged: its checksum differs");
+        return error_set(err, ERR_PRECONDITION, SNAPSHOT_MANIFEST " is damaged: its checksum differs");
     return members_from_json(snapshot_members, manifest, out, err) &&
            members_from_json(hardware_members, json_object_get(manifest, "hardware"),
                              &out->hardware, err);

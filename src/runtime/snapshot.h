@@ -77,6 +77,9 @@ typedef enum { SNAPSHOT_UNVERIFIED, SNAPSHOT_VERIFIED } SnapshotTrust;
 Machine *snapshot_restore(Runtime *runtime, const Snapshot *snapshot, SnapshotTrust trust,
                           Error **err);
 
+#define SNAPSHOT_MANIFEST "manifest.json"
 #define SNAPSHOT_MEMORY "memory"
 #define SNAPSHOT_PAGES "pages"
 #define SNAPSHOT_DEVICES "devices"
+/* Its group is that of every jail, and a VMM has to open the file that it maps. */
+#define MEMORY_FILE_MODE 0440

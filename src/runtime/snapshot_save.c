@@ -7,8 +7,6 @@
 #include "runtime/pages.h"
 #include "runtime/snapshot.h"
 
-/* Its group is that of every jail, and a VMM has to open the file that it maps. */
-#define MEMORY_FILE_MODE 0440
 #define SMALL_DISK (512 * MIB)
 
 static int create_part(const Runtime *runtime, Id id, const char *part, Error **err)

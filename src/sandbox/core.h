@@ -23,6 +23,7 @@ typedef struct Library Library;
 typedef struct Pool Pool;
 typedef struct Shapes Shapes;
 typedef struct KeptWatch KeptWatch;
+typedef struct Vault Vault;
 
 struct Service {
     ServiceSettings settings;
@@ -38,6 +39,8 @@ struct Service {
     Builds *builds;
     Pool *pool;
     Shapes *shapes;
+    Vault *vault; /* NULL without an object store */
+    Id node_id;   /* none on a single host */
     atomic_bool stopping;
     atomic_int busy_workers;
 

@@ -1,5 +1,6 @@
 #include "sandbox/shapes.h"
 
+#include "base/file.h"
 #include "base/log.h"
 #include "runtime/container.h"
 #include "sandbox/capacity.h"
@@ -84,9 +85,31 @@ static bool is_current(const Runtime *runtime, const Snapshot *snapshot)
                       template_kernel(runtime->config.catalog)->digest);
 }
 
+/* Those from when this node was a single host. */
+static bool adopt_earlier(Service *service, Error **err)
+{
+    if (!id_is_set(service->node_id))
+        return true;
+    AUTO_JSON json_t *rows =
+        db_query(service->db, err, "SELECT snapshot_id FROM shapes WHERE node_id = ''");
+
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        Id id = json_get_id(json_array_get(rows, i), "snapshot_id");
+        if (file_exists(service->runtime->snapshots_dir, id.text) &&
+            !db_run(service->db, err, "UPDATE shapes SET node_id = ? WHERE snapshot_id = ?",
+                    DB_ID(service->node_id), DB_ID(id)))
+            return false;
+    }
+    return rows != NULL;
+}
+
 Shapes *shapes_open(Service *service, Error **err)
 {
-    AUTO_JSON json_t *rows = db_query(service->db, err, "SELECT snapshot_id, is_warm FROM shapes");
+    AUTO_JSON json_t *rows =
+        adopt_earlier(service, err)
+            ? db_query(service->db, err, "SELECT snapshot_id, is_warm FROM shapes WHERE node_id = ?",
+                       DB_TEXT(service->node_id.text))
+            : NULL;
     if (!rows)
         return NULL;
 
@@ -161,8 +184,8 @@ static Saved *boot(Shapes *shapes, const Shape *shape, Error **err)
                  snapshot_flatten(service->runtime, &captured, id, &flat, err);
     snapshot_remove(service->runtime, captured_id, NULL);
     if (saved && snapshot_seal(service->runtime, &flat, err) &&
-        db_run(service->db, err, "INSERT INTO shapes (snapshot_id, is_warm) VALUES (?, ?)",
-               DB_ID(id), DB_INT(shape->is_warm)))
+        db_run(service->db, err, "INSERT INTO shapes (snapshot_id, is_warm, node_id) VALUES (?, ?, ?)",
+               DB_ID(id), DB_INT(shape->is_warm), DB_TEXT(service->node_id.text)))
         return add(shapes, &flat, shape->is_warm, 1);
     snapshot_remove(service->runtime, id, NULL);
     return NULL;
@@ -188,7 +211,9 @@ static Saved *obtain(Shapes *shapes, const Shape *shape, Error **err)
 
     const char *lane =
         shape->is_warm ? json_get_text(shape->template->manifest, "org_id") ?: "built-in" : "cold";
-    if (!enter_lane(shapes, lane, shape->patience, err))
+    /* Before the lane, where a download would keep other templates waiting. */
+    if (!template_fetch(shapes->service->runtime->config.catalog, shape->template->digest, err) ||
+        !enter_lane(shapes, lane, shape->patience, err))
         return NULL;
     saved = use(shapes, shape) ?: boot(shapes, shape, err);
 

@@ -1,3 +1,5 @@
+#include "template/catalog.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
@@ -10,24 +12,10 @@
 #include "template/image.h"
 #include "template/initramfs.h"
 #include "template/kernel.h"
-#include "template/manifest.h"
 
 extern const EmbeddedFile agent_files[];
 
-typedef struct Release {
-    Template template;
-    bool latest;
-    struct Release *next;
-} Release;
-
-struct TemplateCatalog {
-    GuestKernel kernel;
-    Cache *cache;
-    Release *_Atomic releases; /* the built-in ones, which are only ever added to */
-    json_t *added;             /* the address of each other Template, by its digest */
-};
-
-static pthread_mutex_t added_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t releases_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static bool open_kernel(const Cache *cache, GuestKernel *kernel, Error **err)
 {
@@ -96,7 +84,7 @@ static bool add_pinned(TemplateCatalog *catalog, const Cache *cache, int pins, c
 
     if (!manifest)
         return false;
-    if (template_by_digest(catalog, digest.hex, NULL))
+    if (template_builtin(catalog, digest.hex))
         return true;
     AUTO_FREE char *name = image_file_name(&digest);
     int image = file_open(file_exists(pins, name) ? pins : cache->images, name, O_RDONLY, err);
@@ -161,59 +149,11 @@ void template_catalog_free(TemplateCatalog *catalog)
         json_decref(release->template.manifest);
         free(release);
     }
-    for (void *first; (first = json_object_iter(catalog->added));)
-        template_catalog_drop(catalog, json_object_iter_key(first));
-    json_decref(catalog->added);
+    catalog_free_added(catalog);
     cache_close(&catalog->cache);
     fd_close(&catalog->kernel.kernel);
     fd_close(&catalog->kernel.initramfs);
     free(catalog);
-}
-
-/* With the lock. */
-static Template *find_added(const TemplateCatalog *catalog, const char *digest)
-{
-    const json_t *address = digest ? json_object_get(catalog->added, digest) : NULL;
-    void *template = NULL;
-
-    if (address)
-        memcpy(&template, json_string_value(address), sizeof template);
-    return template;
-}
-
-const Template *template_catalog_add(TemplateCatalog *catalog, json_t *manifest, int image)
-{
-    const json_t *config = json_object_get(manifest, "config");
-    Digest digest = manifest_digest(manifest);
-    LOCK_SCOPE(&added_lock);
-    Template *template = find_added(catalog, digest.hex);
-
-    if (template) {
-        close(image);
-        return template;
-    }
-    template = xcalloc(1, sizeof *template);
-    *template = (Template){ .image = image,
-                            .user = json_get_text(config, "user"),
-                            .env = json_object_get(config, "env"),
-                            .workdir = json_get_text(config, "workdir"),
-                            .manifest = json_incref(manifest) };
-    text_copy(template->digest, sizeof template->digest, digest.hex);
-    json_object_set_new(catalog->added, digest.hex,
-                        json_stringn_nocheck((const char *)&template, sizeof(void *)));
-    return template;
-}
-
-void template_catalog_drop(TemplateCatalog *catalog, const char *digest)
-{
-    LOCK_SCOPE(&added_lock);
-    AUTO_FREE Template *template = find_added(catalog, digest);
-
-    if (!template)
-        return;
-    json_object_del(catalog->added, template->digest);
-    close(template->image);
-    json_decref(template->manifest);
 }
 
 bool template_refuse_release(const TemplateReference *reference, Error **err)
@@ -250,7 +190,7 @@ static const Template *find_release(const TemplateCatalog *catalog, const char *
 static bool check_built(TemplateCatalog *catalog, const char *recipe, Error **err)
 {
     const TemplateReference latest = { .tag = "latest" };
-    LOCK_SCOPE(&added_lock);
+    LOCK_SCOPE(&releases_lock);
 
     if (!find_release(catalog, recipe, &latest) &&
         !add_builtin(catalog, catalog->cache, -1, recipe, err))
@@ -277,19 +217,12 @@ const Template *template_resolve(TemplateCatalog *catalog, const TemplateReferen
     return template;
 }
 
-const Template *template_by_digest(const TemplateCatalog *catalog, const char *digest, Error **err)
+const Template *template_builtin(const TemplateCatalog *catalog, const char *digest)
 {
     for (const Release *release = catalog->releases; release; release = release->next) {
         if (text_equal(release->template.digest, digest))
             return &release->template;
     }
-    LOCK_SCOPE(&added_lock);
-    const Template *added = find_added(catalog, digest);
-    if (added)
-        return added;
-    error_fill(err, ERR_PRECONDITION, "the template image sha256:%s is no longer on this host",
-               digest);
-    error_add_detail(err, "reason", "template_release_not_found");
     return NULL;
 }
 

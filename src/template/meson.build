@@ -50,6 +50,7 @@ template_dep = declare_dependency(
     'build_log.c',
     'cache.c',
     'catalog.c',
+    'catalog_added.c',
     'digest.c',
     'dockerfile/ignore.c',
     'dockerfile/parse.c',

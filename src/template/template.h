@@ -22,7 +22,7 @@ bool image_reference_check(const char *text, Error **err);
 /* Immutable, and alive until it is dropped from its catalog. */
 typedef struct {
     char digest[DIGEST_HEX_SIZE]; /* SHA-256 of the manifest; of a built-in one's image */
-    int image;                    /* EROFS, opened read-only */
+    int image;                    /* EROFS, opened read-only; -1 until it has been fetched */
     const char *user;             /* these three are the defaults for commands */
     json_t *env;                  /* an object of strings */
     const char *workdir;          /* NULL for the user's home */
@@ -52,8 +52,21 @@ bool template_prepare(const TemplateSource *source, const char *name, Error **er
 TemplateCatalog *template_catalog_open(const char *cache_dir, int pins, Error **err);
 void template_catalog_free(TemplateCatalog *catalog);
 
-/* These two may be called at any time. The first takes `image`, and is safe to repeat. Whoever
- * drops a template knows that nothing uses it. */
+/* Where a node of a cluster gets what it lacks. */
+typedef struct {
+    /* Adds the template of that digest to the catalog, with or without its image. */
+    const Template *(*recall)(void *context, const char *digest, Error **err);
+    /* Opens its image, which may take long. -1 on failure. */
+    int (*fetch)(void *context, const Template *template, Error **err);
+    void *context;
+} TemplateSupply;
+
+/* Before other threads use the catalog. */
+void template_catalog_supply(TemplateCatalog *catalog, TemplateSupply supply);
+
+/* These two may be called at any time. The first takes `image`, which is -1 only with a supply, and
+ * is safe to repeat. Whoever drops a template knows that nothing uses it. With a supply nobody can
+ * be sure, so there a dropped one stays readable for a day. */
 const Template *template_catalog_add(TemplateCatalog *catalog, json_t *manifest, int image);
 void template_catalog_drop(TemplateCatalog *catalog, const char *digest);
 
@@ -63,8 +76,20 @@ bool template_refuse_release(const TemplateReference *reference, Error **err);
  * digest is ERR_PRECONDITION, with the detail reason=template_release_not_found. */
 const Template *template_resolve(TemplateCatalog *catalog, const TemplateReference *reference,
                                  Error **err);
-/* Also finds a pinned image that no tag names any more. */
+/* A built-in one of this host, or NULL. Also finds a pinned image that no tag names any more. */
+const Template *template_builtin(const TemplateCatalog *catalog, const char *digest);
+/* Any that the catalog or its supply has. Nothing is downloaded. */
 const Template *template_by_digest(const TemplateCatalog *catalog, const char *digest, Error **err);
+/* The same, and a new descriptor of its image, which is fetched if need be. -1 on failure. */
+int template_open_image(TemplateCatalog *catalog, const char *digest, Error **err);
+bool template_fetch(TemplateCatalog *catalog, const char *digest, Error **err);
+/* A new descriptor if the image is here, or -1. */
+int template_copy_image(const Template *template);
+/* Of this host or of another. */
+bool template_is_builtin(const Template *template);
+const char *template_image_digest(const Template *template);
+/* Those whose images are here, as an array of strings. */
+json_t *template_catalog_digests(const TemplateCatalog *catalog);
 const GuestKernel *template_kernel(const TemplateCatalog *catalog);
 /* The agent's program, which is linked statically. */
 Bytes template_agent(void);

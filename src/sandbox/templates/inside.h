@@ -8,7 +8,18 @@
 /* Builds' sandboxes and snapshots belong to this organization, which nobody can act for. */
 #define BUILDERS ((Id){ "00000000-0000-7000-8000-000000000000" })
 
+/* In the record of a built-in template. "size" would count against quotas. */
+#define BUILTIN_SIZE "image_size"
+
 typedef struct TagPool TagPool;
+
+typedef struct {
+    atomic_bool is_followed;
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    bool has_any;
+    bool has_removal;
+} TemplateNews;
 
 struct Library {
     int images_dir;
@@ -18,18 +29,28 @@ struct Library {
     pthread_mutex_t pools_change_lock;
     pthread_rwlock_t pools_lock;
     TagPool *pools;
+
+    TemplateNews news;
 };
 
-/* library.c. A template that these give is held: it stays until library_release. */
+/* library.c. A template that these give is held: it stays until library_release. None of
+ * them downloads an image; template_fetch does, and so does starting a machine. */
 
-/* Before the shapes and recovery. */
+/* After records_migrate. library_open does this too. */
+bool library_migrate(Db *db, Error **err);
+/* After the vault, and before the shapes and recovery. */
 bool library_open(Service *service, Error **err);
 bool library_is_builtin(const char *name);
+/* Adds it to the catalog, and does not hold it. */
+const Template *library_load(Service *service, json_t *manifest, Error **err);
 const Template *library_resolve(Service *service, Id org_id, const TemplateReference *reference,
                                 Error **err);
 const Template *library_hold(Service *service, const char *digest, Error **err);
 /* Accepts NULL. */
 void library_release(Service *service, const Template *template);
+
+/* In bytes, wherever the image is. */
+int64_t library_image_size(const Template *template);
 
 /* A new file beside the images, or -1. Without `name` it has none. */
 int library_make_file(Service *service, Id *name, Error **err);
@@ -45,7 +66,35 @@ const Template *library_recall(Service *service, Id org_id, const char *key);
 bool library_remember(Service *service, Id org_id, const char *key, const Template *template,
                       Error **err);
 
-/* tags.c: in the caller's transaction. Afterwards call tag_pools_update. */
+/* sharing.c */
+
+/* Lets other nodes use a template that is held. On a single host it does nothing. */
+bool library_publish(Service *service, const Template *template, Error **err);
+/* That, for all that a single host had and used. Call it once the host's records are the cluster's.
+ */
+bool library_store_all(Service *service, Error **err);
+/* The digests of the templates whose images are on this node, as an array of strings. */
+json_t *library_local_digests(Service *service);
+/* Removes the rows about the templates and shapes of a node that has gone for good. */
+bool library_forget_node(Service *service, Id node_id, Error **err);
+
+/* These are for a cluster alone. `rows` are those of the table of templates. */
+bool sharing_open(Service *service, const json_t *rows, Error **err);
+/* Its image must be in the object store. */
+bool sharing_record(Service *service, const char *digest, const char *image, const json_t *manifest,
+                    Error **err);
+/* Gives up this node's claim, and removes the record if nothing else needs it. */
+bool sharing_let_go(Service *service, const char *digest, Error **err);
+bool sharing_renew(Service *service, Error **err);
+
+/* news.c */
+
+/* Tells other nodes that tags have changed; in a transaction, at its commit. */
+bool news_announce(Service *service, bool is_removal, Error **err);
+/* From the first call on, this node's pools and copies follow what they announce. */
+void news_follow(Service *service);
+
+/* tags.c: in the caller's transaction, with a template that was published. Afterwards call tag_pools_update. */
 bool library_tag(Service *service, Id org_id, const TemplateReference *tag,
                  const Template *template, Error **err);
 
@@ -75,7 +124,11 @@ bool pools_drain(Service *service);
 
 /* collect.c */
 
-/* Removes the templates that nothing names or uses, and gives the bytes that this frees. */
+/* Whether a name, a sandbox or a snapshot needs it. */
+bool library_is_used(Service *service, const char *digest, bool *is_used, Error **err);
+/* Removes the templates that nothing names or uses, and gives the bytes that this frees here. */
+int64_t library_free_unused(Service *service);
+/* That, and charges each organization for what it has left. */
 int64_t library_collect(Service *service);
 /* That, after dropping what has been in the builds' cache for too long. */
 void library_tidy(Service *service);

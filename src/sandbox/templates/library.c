@@ -1,4 +1,5 @@
 /* Templates by their digests: their images and manifests, and who holds them. */
+#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
@@ -8,6 +9,7 @@
 #include "base/log.h"
 #include "sandbox/quota/inside.h"
 #include "sandbox/templates/inside.h"
+#include "sandbox/vault/inside.h"
 #include "template/image.h"
 
 bool library_is_builtin(const char *name)
@@ -15,22 +17,43 @@ bool library_is_builtin(const char *name)
     return name_index(builtin_templates, name) >= 0;
 }
 
+/* A released step never changes: add another. Where a row's template_digest is NULL, it is only in
+ * the document. */
+static const char *const steps[] = {
+    "ALTER TABLE shapes ADD COLUMN node_id TEXT NOT NULL DEFAULT '';"
+    "ALTER TABLE sandboxes ADD COLUMN template_digest TEXT;"
+    "CREATE INDEX sandboxes_by_template ON sandboxes (template_digest) WHERE deleted_at = 0;"
+    "ALTER TABLE snapshots ADD COLUMN template_digest TEXT;"
+    "CREATE INDEX snapshots_by_template ON snapshots (template_digest);"
+    "CREATE TABLE template_claims (digest TEXT NOT NULL, node_id TEXT NOT NULL,"
+    "  renewed_at BIGINT NOT NULL, PRIMARY KEY (digest, node_id));"
+    "CREATE INDEX template_claims_by_node ON template_claims (node_id);"
+    "CREATE INDEX template_releases_by_digest ON template_releases (digest);"
+    "CREATE INDEX template_cache_by_digest ON template_cache (digest);",
+};
+
+bool library_migrate(Db *db, Error **err)
+{
+    return db_migrate(db, "library", steps, COUNT_OF(steps), err);
+}
+
 /* A template that only changes a built-in one's settings shares its image. */
-static const Template *load(Service *service, json_t *manifest, Error **err)
+const Template *library_load(Service *service, json_t *manifest, Error **err)
 {
     TemplateCatalog *catalog = service->runtime->config.catalog;
+    const char *own = json_get_text(manifest, "image");
     Digest digest = { "" };
 
-    if (json_get_int(manifest, "format") > MANIFEST_FORMAT) {
+    if (own && json_get_int(manifest, "format") > MANIFEST_FORMAT) {
         error_fill(err, ERR_PRECONDITION, "a later version of Berth made it");
         return NULL;
     }
-    digest_parse(json_get_text(manifest, "image"), &digest);
-    const Template *builtin = template_by_digest(catalog, digest.hex, NULL);
+    digest_parse(own ?: json_get_text(manifest, "digest"), &digest);
+    const Template *builtin = template_builtin(catalog, digest.hex);
     AUTO_FREE char *name = image_file_name(&digest);
-    int image = builtin ? fcntl(builtin->image, F_DUPFD_CLOEXEC, 0)
+    int image = builtin ? template_copy_image(builtin)
                         : openat(service->library->images_dir, name, O_RDONLY | O_CLOEXEC);
-    if (image >= 0)
+    if (image >= 0 || (service->vault && errno == ENOENT))
         return template_catalog_add(catalog, manifest, image);
     error_fill_errno(err, "open the image %s", name);
     return NULL;
@@ -46,7 +69,7 @@ static bool sweep(const Library *library, const json_t *rows, Error **err)
     for (char **name = names; name && *name; name++) {
         AUTO_FREE char *stem = xstrndup(*name, strcspn(*name, "."));
         if (!json_object_get(claimed, stem))
-            unlinkat(library->images_dir, *name, 0);
+            tree_remove(library->images_dir, *name, NULL);
     }
     return names != NULL;
 }
@@ -54,7 +77,7 @@ static bool sweep(const Library *library, const json_t *rows, Error **err)
 bool library_open(Service *service, Error **err)
 {
     Library *library = service->library = xcalloc(1, sizeof *library);
-    AUTO_JSON json_t *rows = db_query(service->db, err, "SELECT digest, image, doc FROM templates");
+    AUTO_JSON json_t *rows = library_migrate(service->db, err) ? db_query(service->db, err, "SELECT digest, image, doc FROM templates") : NULL;
 
     *library = (Library){
         .images_dir = rows ? dir_make(service->data_dir, "images", 0700, err) : -1,
@@ -62,17 +85,22 @@ bool library_open(Service *service, Error **err)
         .holds = json_object(),
         .pools_change_lock = PTHREAD_MUTEX_INITIALIZER,
         .pools_lock = PTHREAD_RWLOCK_INITIALIZER,
+        .news = { .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER },
     };
-    for (size_t i = 0; library->images_dir >= 0 && i < json_array_size(rows); i++) {
+    if (library->images_dir < 0 || !sweep(library, rows, err))
+        return false;
+    if (service->vault)
+        return sharing_open(service, rows, err);
+    for (size_t i = 0; i < json_array_size(rows); i++) {
         const json_t *row = json_array_get(rows, i);
         AUTO_ERROR Error *failure = NULL;
         /* One lost image must not keep the other sandboxes from starting. */
-        load(service, json_object_get(row, "doc"), &failure);
+        library_load(service, json_object_get(row, "doc"), &failure);
         if (failure)
             log_warning("template sha256:%s cannot be used: %s", json_get_text(row, "digest"),
                         failure->text);
     }
-    return library->images_dir >= 0 && sweep(library, rows, err);
+    return true;
 }
 
 /* With the lock. */
@@ -158,63 +186,73 @@ int library_make_file(Service *service, Id *name, Error **err)
     return file;
 }
 
-/* With the lock. */
-static const Template *add(Service *service, json_t *manifest, Error **err)
+static bool record_locally(Service *service, const char *digest, const char *image,
+                           const json_t *manifest, Error **err)
 {
+    /* It matters only once something names it, and that commit is durable. */
+    AUTO_ROLLBACK DbTransaction *transaction = db_begin(service->db, DB_LAZY, err);
+
+    return transaction &&
+           db_run(
+               service->db, err,
+               "INSERT INTO templates (digest, image, doc) VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
+               DB_TEXT(digest), DB_TEXT(image), DB_JSON(manifest)) &&
+           db_commit(&transaction, err);
+}
+
+/* With the lock. */
+static const Template *add(Service *service, json_t *manifest, const char *image, int64_t size,
+                           Error **err)
+{
+    json_object_set_new(manifest, "image", json_string(image));
+    json_object_set_new(manifest, "size", json_integer(size));
     json_object_set_new(manifest, "format", json_integer(MANIFEST_FORMAT));
     Digest digest = manifest_digest(manifest);
 
-    /* It matters only once something names it, and that commit is durable. */
-    AUTO_ROLLBACK DbTransaction *transaction = db_begin(service->db, DB_LAZY, err);
-    if (!transaction ||
-        !db_run(
-            service->db, err,
-            "INSERT INTO templates (digest, image, doc) VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
-            DB_TEXT(digest.hex), DB_TEXT(json_get_text(manifest, "image")), DB_JSON(manifest)) ||
-        !db_commit(&transaction, err))
-        return NULL;
-    return count_holds(service->library, load(service, manifest, err), 1);
-}
-
-static bool describe_image(json_t *manifest, const char *digest, int image, Error **err)
-{
-    struct stat status;
-
-    if (fstat(image, &status) < 0)
-        return error_errno(err, "inspect the image");
-    json_object_set_new(manifest, "image", json_string(digest));
-    json_object_set_new(manifest, "size", json_integer(status.st_size));
-    return true;
+    return (service->vault ? sharing_record : record_locally)(service, digest.hex, image, manifest,
+                                                              err)
+               ? count_holds(service->library, library_load(service, manifest, err), 1)
+               : NULL;
 }
 
 const Template *library_add_image(Service *service, int file, Id name, json_t *manifest,
                                   Error **err)
 {
     int dir = service->library->images_dir;
+    struct stat status;
     Digest digest;
 
     /* The disk writes while the processor hashes. */
     sync_file_range(file, 0, 0, SYNC_FILE_RANGE_WRITE);
-    if (!digest_of_file(file, &digest, err) || !describe_image(manifest, digest.hex, file, err))
+    if (!digest_of_file(file, &digest, err) ||
+        (service->vault && !vault_store_image(service, digest.hex, file, err)))
         return NULL;
     AUTO_FREE char *final_name = image_file_name(&digest);
-    bool is_durable = fchmod(file, 0444) == 0 && fsync(file) == 0;
+    bool is_durable = fstat(file, &status) == 0 && fchmod(file, 0444) == 0 && fsync(file) == 0;
     LOCK_SCOPE(&service->library->lock);
     if (is_durable && renameat(dir, name.text, dir, final_name) == 0 && fsync(dir) == 0)
-        return add(service, manifest, err);
+        return add(service, manifest, digest.hex, status.st_size, err);
     error_fill_errno(err, "store the image");
     return NULL;
+}
+
+int64_t library_image_size(const Template *template)
+{
+    AUTO_CLOSE int image = template_copy_image(template);
+    struct stat status;
+
+    if (image >= 0 && fstat(image, &status) == 0)
+        return status.st_size;
+    return json_get_int(template->manifest, template_is_builtin(template) ? BUILTIN_SIZE : "size");
 }
 
 const Template *library_derive(Service *service, const Template *base, json_t *manifest,
                                Error **err)
 {
-    const char *image = json_get_text(base->manifest, "image");
+    if (!library_publish(service, base, err))
+        return NULL;
     LOCK_SCOPE(&service->library->lock);
-
-    return describe_image(manifest, image ? image : base->digest, base->image, err)
-               ? add(service, manifest, err)
-               : NULL;
+    return add(service, manifest, template_image_digest(base), library_image_size(base), err);
 }
 
 const Template *library_recall(Service *service, Id org_id, const char *key)
@@ -230,7 +268,8 @@ const Template *library_recall(Service *service, Id org_id, const char *key)
 bool library_remember(Service *service, Id org_id, const char *key, const Template *template,
                       Error **err)
 {
-    AUTO_ROLLBACK DbTransaction *transaction = db_begin(service->db, DB_LAZY, err);
+    AUTO_ROLLBACK DbTransaction *transaction =
+        library_publish(service, template, err) ? db_begin(service->db, DB_LAZY, err) : NULL;
 
     return transaction &&
            db_run(service->db, err,

@@ -82,6 +82,7 @@ void tag_pools_update(Service *service)
         add(service, digest, (size_t)json_integer_value(size), &failure);
     if (failure)
         log_warning("a template's pool: %s", failure->text);
+    news_follow(service);
 }
 
 size_t tag_pools_count(Service *service, const char *digest)
