@@ -5,6 +5,7 @@ unit_folders = [
   'agent',
   'http',
   'store',
+  'blob',
   'volume',
   'launcher',
   'template',
