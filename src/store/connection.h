@@ -68,6 +68,8 @@ struct Db {
 extern const DbEngine sqlite_engine;
 
 Db *db_new(const DbEngine *engine);
+/* Whether this thread has one open. */
+bool db_in_transaction(const Db *db);
 /* Makes the store's own tables. */
 bool db_migrate_own(Db *db, Error **err);
 /* Runs the statement in a transaction of its own. */

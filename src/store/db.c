@@ -43,6 +43,11 @@ bool db_fail_undone(Error **err)
     return error_set(err, ERR_UNAVAILABLE, "an earlier failure has undone this transaction");
 }
 
+bool db_in_transaction(const Db *db)
+{
+    return pthread_equal(db->owner, pthread_self());
+}
+
 bool db_transact(Db *db, Statement *statement, Error **err)
 {
     AUTO_ROLLBACK DbTransaction *transaction = db_begin(db, DB_DURABLE, err);
@@ -54,9 +59,8 @@ static int64_t execute(Db *db, const char *sql, const DbValue *values, json_t *r
                        size_t max_rows, Error **err)
 {
     Statement statement = { .sql = sql, .values = values, .rows = rows, .max_rows = max_rows };
-    bool done = pthread_equal(db->owner, pthread_self())
-                    ? db->engine->run(db, &statement, err)
-                    : db->engine->run_alone(db, &statement, err);
+    bool done = db_in_transaction(db) ? db->engine->run(db, &statement, err)
+                                      : db->engine->run_alone(db, &statement, err);
 
     return done ? statement.changed : -1;
 }

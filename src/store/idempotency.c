@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/buffer.h"
+#include "store/connection.h"
 #include "store/digest.h"
 
 enum { PRUNE_BATCH = 500 };
@@ -31,6 +32,9 @@ bool idempotency_find(Db *db, const Idempotency *idempotency, json_t **result, E
     *result = NULL;
     if (!idempotency->scope[0])
         return true;
+    /* A twin on another node waits, and then finds the result. */
+    if (db_in_transaction(db) && !db_lock(db, idempotency->scope, err))
+        return false;
 
     AUTO_JSON json_t *rows = db_query(
         db, err, "SELECT fingerprint, doc FROM idempotency WHERE scope = ? AND expires_at > ?",

@@ -11,7 +11,7 @@ bool db_is_shared(const Db *db)
 
 bool db_lock(Db *db, const char *name, Error **err)
 {
-    assert(pthread_equal(db->owner, pthread_self()));
+    assert(db_in_transaction(db));
     return !db->postgres || db_run(db, err, LOCK_NAME, DB_TEXT(name));
 }
 
@@ -57,11 +57,11 @@ void db_listen(Db *db, const char *channel, void (*heard)(const char *payload, v
                void *context)
 {
     if (db->postgres)
-        listeners_add(db->postgres->listeners, channel, heard, context);
+        pg_listeners_add(db->postgres->listeners, channel, heard, context);
 }
 
 void db_unlisten(Db *db, const void *context)
 {
     if (db->postgres)
-        listeners_remove(db->postgres->listeners, context);
+        pg_listeners_remove(db->postgres->listeners, context);
 }

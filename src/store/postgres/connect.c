@@ -9,7 +9,7 @@
 
 /* libpq's own complaints quote the URL. It also takes what follows a stray @ or / in a password for
  * a host or a port, and names those in its errors. */
-bool endpoint_check_url(const char *url, Error **err)
+bool pg_check_url(const char *url, Error **err)
 {
     if (strncmp(url, "postgres://", 11) != 0 && strncmp(url, "postgresql://", 13) != 0)
         return error_set(err, ERR_INVALID, "the database's URL must start with postgres://");
@@ -77,13 +77,13 @@ static bool configure(Link *link, Error **err)
                                      { 0 } },
     };
 
-    link_queue_command(link, "SET default_transaction_isolation = 'read committed'");
-    link_queue_command(link, "SELECT set_config('synchronous_commit', 'on', false)"
-                             " WHERE current_setting('synchronous_commit') = 'off'");
-    return link_run(link, &settings, err);
+    pg_link_queue_command(link, "SET default_transaction_isolation = 'read committed'");
+    pg_link_queue_command(link, "SELECT set_config('synchronous_commit', 'on', false)"
+                                " WHERE current_setting('synchronous_commit') = 'off'");
+    return pg_link_run(link, &settings, err);
 }
 
-bool link_is_usable(const Link *link)
+bool pg_link_is_usable(const Link *link)
 {
     if (!link->connection || link->outages != link->endpoint->outages)
         return false;
@@ -91,38 +91,38 @@ bool link_is_usable(const Link *link)
     return socket.fd >= 0 && poll(&socket, 1, 0) <= 0;
 }
 
-bool link_ensure(Link *link, Error **err)
+bool pg_link_ensure(Link *link, Error **err)
 {
-    if (link_is_usable(link))
+    if (pg_link_is_usable(link))
         return true;
-    link_close(link);
+    pg_link_close(link);
     link->outages = link->endpoint->outages;
     if (link->endpoint->is_down && !link->is_watch)
-        return link_lose(link, "waiting for it to come back", err);
+        return pg_link_lose(link, "waiting for it to come back", err);
 
     link->connection = dial(link->endpoint->url);
     if (PQstatus(link->connection) != CONNECTION_OK ||
         PQsetnonblocking(link->connection, true) < 0 || !PQenterPipelineMode(link->connection))
-        return link_lose(link, NULL, err);
+        return pg_link_lose(link, NULL, err);
     PQsetNoticeReceiver(link->connection, log_notice, NULL);
     link->prepared = json_object();
     if (configure(link, err))
         return true;
-    link_close(link);
+    pg_link_close(link);
     return false;
 }
 
-void link_close(Link *link)
+void pg_link_close(Link *link)
 {
     PQfinish(TAKE(link->connection));
-    link_forget(link);
+    pg_link_forget(link);
 }
 
-bool link_lose(Link *link, const char *cause, Error **err)
+bool pg_link_lose(Link *link, const char *cause, Error **err)
 {
     cause = cause ?: PQerrorMessage(link->connection);
     error_fill(err, ERR_UNAVAILABLE, "the database cannot be reached: %.*s",
                (int)strcspn(cause, "\n"), cause);
-    link_close(link);
+    pg_link_close(link);
     return false;
 }

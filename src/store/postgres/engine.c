@@ -40,9 +40,9 @@ static void undo(Postgres *postgres)
 {
     Link *writer = &postgres->writer;
 
-    if (postgres->sent_depth > 0 &&
-        !(link_is_usable(writer) && link_run(writer, &(Statement){ .sql = "ROLLBACK" }, NULL)))
-        link_close(writer);
+    if (postgres->sent_depth > 0 && !(pg_link_is_usable(writer) &&
+                                      pg_link_run(writer, &(Statement){ .sql = "ROLLBACK" }, NULL)))
+        pg_link_close(writer);
     postgres->sent_depth = 0;
     postgres->marked_depth = 0;
     postgres->is_undone = true;
@@ -65,17 +65,17 @@ static bool attempt(Db *db, Statement *statement, Error **err)
     AUTO_ERROR Error *failure = NULL;
 
     for (; postgres->sent_depth < db->depth; postgres->sent_depth++)
-        link_queue_command(writer, postgres->sent_depth ? "SAVEPOINT nested" : "BEGIN");
+        pg_link_queue_command(writer, postgres->sent_depth ? "SAVEPOINT nested" : "BEGIN");
     if (must_guard)
-        link_queue(writer, &guard);
+        pg_link_queue(writer, &guard);
     if (must_mark) {
-        link_queue(writer, &mark);
+        pg_link_queue(writer, &mark);
         postgres->serial++;
         postgres->marked_depth = db->depth;
     }
-    link_queue(writer, &savepoint);
-    link_queue(writer, statement);
-    bool done = link_run(writer, &release, &failure);
+    pg_link_queue(writer, &savepoint);
+    pg_link_queue(writer, statement);
+    bool done = pg_link_run(writer, &release, &failure);
 
     if (guard.is_done && json_array_size(permits) == 0) {
         undo(postgres);
@@ -84,8 +84,8 @@ static bool attempt(Db *db, Statement *statement, Error **err)
     if (!done && (!writer->connection || !savepoint.is_done)) {
         undo(postgres);
     } else if (!release.is_done) {
-        link_queue_command(writer, "ROLLBACK TO statement");
-        link_queue_command(writer, release.sql);
+        pg_link_queue_command(writer, "ROLLBACK TO statement");
+        pg_link_queue_command(writer, release.sql);
     }
     return done || error_move(err, &failure);
 }
@@ -97,7 +97,7 @@ static bool run(Db *db, Statement *statement, Error **err)
 
     if (postgres->is_undone)
         return db_fail_undone(err);
-    if (postgres->sent_depth == 0 && !link_ensure(&postgres->writer, err)) {
+    if (postgres->sent_depth == 0 && !pg_link_ensure(&postgres->writer, err)) {
         undo(postgres);
         return false;
     }
@@ -110,7 +110,7 @@ static bool run(Db *db, Statement *statement, Error **err)
 static bool run_alone(Db *db, Statement *statement, Error **err)
 {
     return sql_is_write(statement->sql) ? db_transact(db, statement, err)
-                                        : pool_read(db->postgres->readers, statement, err);
+                                        : pg_pool_read(db->postgres->readers, statement, err);
 }
 
 static bool run_script(Db *db, const char *script, Error **err)
@@ -137,10 +137,10 @@ static bool learn_outcome(Postgres *postgres)
 
     log_warning("a commit was not confirmed; waiting for the database to tell its outcome");
     postgres->is_in_doubt = true;
-    link_close(&postgres->writer);
-    while (!link_ensure(&postgres->writer, NULL) ||
-           !link_run(&postgres->writer, &read_mark, NULL)) {
-        link_close(&postgres->writer);
+    pg_link_close(&postgres->writer);
+    while (!pg_link_ensure(&postgres->writer, NULL) ||
+           !pg_link_run(&postgres->writer, &read_mark, NULL)) {
+        pg_link_close(&postgres->writer);
         json_array_clear(rows);
         clock_sleep(RETRY_INTERVAL);
     }
@@ -153,9 +153,9 @@ static bool commit_outermost(Postgres *postgres, Error **err)
     AUTO_ERROR Error *failure = NULL;
     Link *writer = &postgres->writer;
 
-    if (!link_is_usable(writer))
-        return link_lose(writer, "the connection broke", err);
-    if (link_run(writer, &(Statement){ .sql = "COMMIT" }, &failure))
+    if (!pg_link_is_usable(writer))
+        return pg_link_lose(writer, "the connection broke", err);
+    if (pg_link_run(writer, &(Statement){ .sql = "COMMIT" }, &failure))
         return true;
     /* A link that is still open has brought the server's refusal. */
     return (!writer->connection && postgres->marked_depth && learn_outcome(postgres)) ||
@@ -171,7 +171,7 @@ static bool commit(Db *db, Error **err)
     if (postgres->sent_depth < db->depth)
         return true;
     if (db->depth > 1)
-        link_queue_command(&postgres->writer, "RELEASE nested");
+        pg_link_queue_command(&postgres->writer, "RELEASE nested");
     else if (commit_outermost(postgres, err))
         postgres->writer.is_patient = false;
     else
@@ -188,8 +188,8 @@ static void rollback(Db *db)
     if (db->depth == 1) {
         undo(postgres);
     } else if (postgres->sent_depth == db->depth) {
-        link_queue_command(&postgres->writer, "ROLLBACK TO nested");
-        link_queue_command(&postgres->writer, "RELEASE nested");
+        pg_link_queue_command(&postgres->writer, "ROLLBACK TO nested");
+        pg_link_queue_command(&postgres->writer, "RELEASE nested");
         if (postgres->marked_depth == postgres->sent_depth--)
             postgres->marked_depth = 0;
     }
@@ -199,10 +199,10 @@ static void disconnect(Db *db)
 {
     Postgres *postgres = db->postgres;
 
-    watch_stop(postgres->watch);
-    listeners_stop(postgres->listeners);
-    pool_free(postgres->readers);
-    link_close(&postgres->writer);
+    pg_watch_stop(postgres->watch);
+    pg_listeners_stop(postgres->listeners);
+    pg_pool_free(postgres->readers);
+    pg_link_close(&postgres->writer);
     sodium_memzero(postgres->endpoint.url, strlen(postgres->endpoint.url));
     free(postgres->endpoint.url);
     free(postgres);
@@ -234,12 +234,13 @@ static bool prepare_marks(Link *writer, Error **err)
     Statement lock = { .sql = LOCK_NAME,
                        .values = (const DbValue[]){ DB_TEXT("commit_marks"), { 0 } } };
 
-    link_queue(writer, &lock);
-    link_queue_command(writer, "CREATE TABLE IF NOT EXISTS commit_marks (writer TEXT PRIMARY KEY,"
-                               " serial BIGINT NOT NULL, used_at TIMESTAMPTZ NOT NULL)");
-    link_queue_command(writer,
-                       "DELETE FROM commit_marks WHERE used_at < now() - interval '90 days'");
-    return link_exchange(writer, err);
+    pg_link_queue(writer, &lock);
+    pg_link_queue_command(writer,
+                          "CREATE TABLE IF NOT EXISTS commit_marks (writer TEXT PRIMARY KEY,"
+                          " serial BIGINT NOT NULL, used_at TIMESTAMPTZ NOT NULL)");
+    pg_link_queue_command(writer,
+                          "DELETE FROM commit_marks WHERE used_at < now() - interval '90 days'");
+    return pg_link_exchange(writer, err);
 }
 
 Db *db_connect(const char *url, Error **err)
@@ -248,7 +249,7 @@ Db *db_connect(const char *url, Error **err)
         error_fill(err, ERR_INTERNAL, "libsodium does not start");
         return NULL;
     }
-    if (!endpoint_check_url(url, err))
+    if (!pg_check_url(url, err))
         return NULL;
 
     Db *db = db_new(&postgres_engine);
@@ -256,11 +257,11 @@ Db *db_connect(const char *url, Error **err)
     postgres->id = id_new();
     postgres->endpoint.url = xstrdup(url);
     postgres->writer.endpoint = &postgres->endpoint;
-    postgres->readers = pool_new(&postgres->endpoint);
-    if ((postgres->listeners = listeners_start(err)) &&
-        (postgres->watch = watch_start(postgres, err)) && link_ensure(&postgres->writer, err) &&
-        check_encoding(&postgres->writer, err) && prepare_marks(&postgres->writer, err) &&
-        db_migrate_own(db, err))
+    postgres->readers = pg_pool_new(&postgres->endpoint);
+    if ((postgres->listeners = pg_listeners_start(err)) &&
+        (postgres->watch = pg_watch_start(postgres, err)) &&
+        pg_link_ensure(&postgres->writer, err) && check_encoding(&postgres->writer, err) &&
+        prepare_marks(&postgres->writer, err) && db_migrate_own(db, err))
         return db;
     db_close(db);
     return NULL;

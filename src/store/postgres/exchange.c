@@ -37,7 +37,7 @@ static void clear_awaited(Link *link)
     buffer_free(&link->awaited);
 }
 
-void link_forget(Link *link)
+void pg_link_forget(Link *link)
 {
     clear_awaited(link);
     json_decref(TAKE(link->prepared));
@@ -49,7 +49,7 @@ static void await(Link *link, int was_sent, Awaited awaited)
 {
     buffer_add(&link->awaited, &awaited, sizeof awaited);
     if (!was_sent)
-        link_lose(link, NULL, NULL);
+        pg_link_lose(link, NULL, NULL);
 }
 
 /* The statement's name on the server, or NULL. */
@@ -113,12 +113,12 @@ static void queue(Link *link, const char *sql, const DbValue *values, Statement 
         free(texts[i]);
 }
 
-void link_queue(Link *link, Statement *statement)
+void pg_link_queue(Link *link, Statement *statement)
 {
     queue(link, statement->sql, statement->values, statement);
 }
 
-void link_queue_command(Link *link, const char *sql)
+void pg_link_queue_command(Link *link, const char *sql)
 {
     queue(link, sql, NULL, NULL);
 }
@@ -206,7 +206,7 @@ static void take_result(Link *link, PGresult *result, Awaited awaited)
 }
 
 /* One read may take only half of a TLS record, and poll does not see the rest. */
-bool link_take_input(Link *link)
+bool pg_link_take_input(Link *link)
 {
     return PQconsumeInput(link->connection) &&
            (!PQsslInUse(link->connection) || PQconsumeInput(link->connection));
@@ -221,19 +221,19 @@ static bool await_result(Link *link, int64_t deadline, Error **err)
         struct pollfd socket = { .fd = PQsocket(link->connection),
                                  .events = unsent ? POLLIN | POLLOUT : POLLIN };
         if (unsent < 0 || socket.fd < 0)
-            return link_lose(link, NULL, err);
+            return pg_link_lose(link, NULL, err);
         /* Sending may have received too. */
         if (!PQisBusy(link->connection))
             break;
 
         int ready = poll(&socket, 1, OUTAGE_CHECK_INTERVAL / MILLISECOND);
-        if (ready > 0 && !link_take_input(link))
-            return link_lose(link, NULL, err);
+        if (ready > 0 && !pg_link_take_input(link))
+            return pg_link_lose(link, NULL, err);
         if (ready == 0 &&
             (link->outages != link->endpoint->outages || clock_monotonic() >= deadline))
-            return link_lose(link, "it does not answer", err);
+            return pg_link_lose(link, "it does not answer", err);
     }
-    return PQstatus(link->connection) == CONNECTION_OK || link_lose(link, NULL, err);
+    return PQstatus(link->connection) == CONNECTION_OK || pg_link_lose(link, NULL, err);
 }
 
 static int64_t patience_of(const Link *link)
@@ -257,7 +257,7 @@ static bool receive(Link *link, Error **err)
         if (is_last)
             return true;
         if (!result && ++next > awaited_count(link))
-            return link_lose(link, "it ended the session", err);
+            return pg_link_lose(link, "it ended the session", err);
     }
     return false;
 }
@@ -273,13 +273,13 @@ static void limit_prepared(Link *link)
           (Awaited){ 0 });
 }
 
-bool link_exchange(Link *link, Error **err)
+bool pg_link_exchange(Link *link, Error **err)
 {
     link->met_stale_plan = false;
     if (!link->connection)
-        return link_lose(link, "the connection broke", err);
+        return pg_link_lose(link, "the connection broke", err);
     if (!PQpipelineSync(link->connection))
-        return link_lose(link, NULL, err);
+        return pg_link_lose(link, NULL, err);
     if (!receive(link, err))
         return false;
     clear_awaited(link);
@@ -289,8 +289,8 @@ bool link_exchange(Link *link, Error **err)
     return true;
 }
 
-bool link_run(Link *link, Statement *statement, Error **err)
+bool pg_link_run(Link *link, Statement *statement, Error **err)
 {
-    link_queue(link, statement);
-    return link_exchange(link, err);
+    pg_link_queue(link, statement);
+    return pg_link_exchange(link, err);
 }

@@ -38,24 +38,24 @@ typedef struct {
 } Link;
 
 /* ERR_INVALID, with nothing of the URL in the text. */
-bool endpoint_check_url(const char *url, Error **err);
+bool pg_check_url(const char *url, Error **err);
 
 /* False also once the server has hung up, or an outage has begun. */
-bool link_is_usable(const Link *link);
+bool pg_link_is_usable(const Link *link);
 /* Connects anew unless it is usable. */
-bool link_ensure(Link *link, Error **err);
-void link_close(Link *link);
+bool pg_link_ensure(Link *link, Error **err);
+void pg_link_close(Link *link);
 /* Closes it, with libpq's account of the cause unless one is given. Always false. */
-bool link_lose(Link *link, const char *cause, Error **err);
+bool pg_link_lose(Link *link, const char *cause, Error **err);
 
 /* `statement` must last until the exchange, which also reports any failure. */
-void link_queue(Link *link, Statement *statement);
+void pg_link_queue(Link *link, Statement *statement);
 /* One without values, whose result is of no interest. */
-void link_queue_command(Link *link, const char *sql);
+void pg_link_queue_command(Link *link, const char *sql);
 /* Nothing runs after the first failure. If that was of the connection, the link is closed. */
-bool link_exchange(Link *link, Error **err);
-bool link_run(Link *link, Statement *statement, Error **err);
+bool pg_link_exchange(Link *link, Error **err);
+bool pg_link_run(Link *link, Statement *statement, Error **err);
 /* For when its socket is readable. False if the connection broke. */
-bool link_take_input(Link *link);
+bool pg_link_take_input(Link *link);
 /* Drops what it knows of its connection's statements. */
-void link_forget(Link *link);
+void pg_link_forget(Link *link);

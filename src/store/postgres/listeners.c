@@ -69,7 +69,7 @@ static void *run_deliveries(void *argument)
     return NULL;
 }
 
-Listeners *listeners_start(Error **err)
+Listeners *pg_listeners_start(Error **err)
 {
     AUTO_FREE Listeners *listeners = xcalloc(1, sizeof *listeners);
 
@@ -90,8 +90,8 @@ static void announce(Listeners *listeners)
     pthread_cond_broadcast(&listeners->changed);
 }
 
-void listeners_add(Listeners *listeners, const char *channel,
-                   void (*heard)(const char *payload, void *context), void *context)
+void pg_listeners_add(Listeners *listeners, const char *channel,
+                      void (*heard)(const char *payload, void *context), void *context)
 {
     Listener *listener = xcalloc(1, sizeof *listener);
 
@@ -110,7 +110,7 @@ static void unlink_listener(Listener **place)
     free(listener);
 }
 
-void listeners_remove(Listeners *listeners, const void *context)
+void pg_listeners_remove(Listeners *listeners, const void *context)
 {
     LOCK_SCOPE(&listeners->mutex);
     while (listeners->called && listeners->called->context == context)
@@ -123,7 +123,7 @@ void listeners_remove(Listeners *listeners, const void *context)
     }
 }
 
-void listeners_tell(Listeners *listeners, const char *message)
+void pg_listeners_tell(Listeners *listeners, const char *message)
 {
     LOCK_SCOPE(&listeners->mutex);
     if (message && json_array_size(listeners->backlog) < BACKLOG_MAX) {
@@ -135,7 +135,7 @@ void listeners_tell(Listeners *listeners, const char *message)
     announce(listeners);
 }
 
-void listeners_stop(Listeners *listeners)
+void pg_listeners_stop(Listeners *listeners)
 {
     if (!listeners)
         return;

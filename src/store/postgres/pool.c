@@ -12,7 +12,7 @@ struct Pool {
     size_t idle_count;
 };
 
-Pool *pool_new(Endpoint *endpoint)
+Pool *pg_pool_new(Endpoint *endpoint)
 {
     Pool *pool = xcalloc(1, sizeof *pool);
 
@@ -39,25 +39,25 @@ static void give_back(Pool *pool, Link *link)
     pthread_cond_signal(&pool->returned);
 }
 
-bool pool_read(Pool *pool, Statement *statement, Error **err)
+bool pg_pool_read(Pool *pool, Statement *statement, Error **err)
 {
     AUTO_ERROR Error *failure = NULL;
     Link *link = borrow(pool);
-    bool done = link_ensure(link, &failure) && link_run(link, statement, &failure);
+    bool done = pg_link_ensure(link, &failure) && pg_link_run(link, statement, &failure);
 
     if (!done && link->connection && link->met_stale_plan) {
         error_clear(&failure);
-        done = link_run(link, statement, &failure);
+        done = pg_link_run(link, statement, &failure);
     }
     give_back(pool, link);
     return done || error_move(err, &failure);
 }
 
-void pool_free(Pool *pool)
+void pg_pool_free(Pool *pool)
 {
     if (!pool)
         return;
     for (size_t i = 0; i < READERS; i++)
-        link_close(&pool->links[i]);
+        pg_link_close(&pool->links[i]);
     free(pool);
 }

@@ -28,19 +28,19 @@ struct Postgres {
     bool is_undone;
 };
 
-Pool *pool_new(Endpoint *endpoint);
-bool pool_read(Pool *pool, Statement *statement, Error **err);
-void pool_free(Pool *pool);
+Pool *pg_pool_new(Endpoint *endpoint);
+bool pg_pool_read(Pool *pool, Statement *statement, Error **err);
+void pg_pool_free(Pool *pool);
 
 /* Calls them on a thread of its own, so that a slow one does not hold up the watch. */
-Listeners *listeners_start(Error **err);
-void listeners_add(Listeners *listeners, const char *channel,
-                   void (*heard)(const char *payload, void *context), void *context);
-void listeners_remove(Listeners *listeners, const void *context);
+Listeners *pg_listeners_start(Error **err);
+void pg_listeners_add(Listeners *listeners, const char *channel,
+                      void (*heard)(const char *payload, void *context), void *context);
+void pg_listeners_remove(Listeners *listeners, const void *context);
 /* "CHANNEL PAYLOAD", or NULL when anything may have been missed. */
-void listeners_tell(Listeners *listeners, const char *message);
-void listeners_stop(Listeners *listeners);
+void pg_listeners_tell(Listeners *listeners, const char *message);
+void pg_listeners_stop(Listeners *listeners);
 
 /* Fails unless the server answers now. Then it alone declares outages, and their end. */
-Watch *watch_start(Postgres *postgres, Error **err);
-void watch_stop(Watch *watch);
+Watch *pg_watch_start(Postgres *postgres, Error **err);
+void pg_watch_stop(Watch *watch);

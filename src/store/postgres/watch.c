@@ -22,9 +22,9 @@ static bool subscribe(Watch *watch, Error **err)
 {
     Statement listen = { .sql = "LISTEN " NOTIFY_CHANNEL };
 
-    if (link_ensure(&watch->link, err) && link_run(&watch->link, &listen, err))
+    if (pg_link_ensure(&watch->link, err) && pg_link_run(&watch->link, &listen, err))
         return true;
-    link_close(&watch->link);
+    pg_link_close(&watch->link);
     return false;
 }
 
@@ -32,7 +32,7 @@ static void declare_outage(Watch *watch, const Error *cause)
 {
     Endpoint *endpoint = &watch->postgres->endpoint;
 
-    link_close(&watch->link);
+    pg_link_close(&watch->link);
     if (atomic_exchange(&endpoint->is_down, true))
         return;
     endpoint->outages++;
@@ -49,7 +49,7 @@ static void reconnect(Watch *watch)
     }
     if (atomic_exchange(&watch->postgres->endpoint.is_down, false))
         log_info("the database is back");
-    listeners_tell(watch->postgres->listeners, NULL);
+    pg_listeners_tell(watch->postgres->listeners, NULL);
 }
 
 /* A connection that merely broke is no outage, unless a new one fails too. */
@@ -58,9 +58,9 @@ static void take_pulse(Watch *watch)
     AUTO_ERROR Error *failure = NULL;
     int64_t deadline = deadline_in(SILENCE_LIMIT);
 
-    if (link_run(&watch->link, &(Statement){ .sql = "SELECT 1" }, &failure))
+    if (pg_link_run(&watch->link, &(Statement){ .sql = "SELECT 1" }, &failure))
         return;
-    link_close(&watch->link);
+    pg_link_close(&watch->link);
     if (clock_monotonic() >= deadline)
         declare_outage(watch, failure);
 }
@@ -72,7 +72,7 @@ static void pass_on_notifications(Watch *watch)
     for (PGnotify *heard; (heard = PQnotifies(watch->link.connection)); PQfreemem(heard)) {
         const char *message = strchr(heard->extra, ' ');
         if (message && strncmp(heard->extra, own_id, strlen(own_id)) != 0)
-            listeners_tell(watch->postgres->listeners, message + 1);
+            pg_listeners_tell(watch->postgres->listeners, message + 1);
     }
 }
 
@@ -96,19 +96,19 @@ static void *run_watch(void *argument)
              deadline_poll_ms(link->connection ? next_pulse : deadline_in(RETRY_INTERVAL)));
         if (fds[0].revents)
             return NULL;
-        if (fds[1].revents && !link_take_input(link))
-            link_close(link);
+        if (fds[1].revents && !pg_link_take_input(link))
+            pg_link_close(link);
     }
 }
 
 static void watch_free(Watch *watch)
 {
-    link_close(&watch->link);
+    pg_link_close(&watch->link);
     fd_close(&watch->stop);
     free(watch);
 }
 
-Watch *watch_start(Postgres *postgres, Error **err)
+Watch *pg_watch_start(Postgres *postgres, Error **err)
 {
     Watch *watch = xcalloc(1, sizeof *watch);
 
@@ -126,7 +126,7 @@ Watch *watch_start(Postgres *postgres, Error **err)
     return NULL;
 }
 
-void watch_stop(Watch *watch)
+void pg_watch_stop(Watch *watch)
 {
     if (!watch)
         return;

@@ -64,19 +64,24 @@ static void a_key_is_free_again_after_a_day(void **state)
 
 static void *send_every_request(void *results)
 {
+    /* Where there can be other nodes, each twin has its own. */
+    Db *own = scratch.url ? scratch_connect() : NULL;
+    Db *db = own ?: scratch.db;
+
     for (int i = 0; i < KEY_COUNT; i++) {
         AUTO_FREE char *key = xasprintf("%d", i);
         Idempotency idempotency = of(key, "{}");
         json_t *result = NULL;
 
-        AUTO_ROLLBACK DbTransaction *transaction = db_begin(scratch.db, DB_DURABLE, NULL);
-        if (idempotency_find(scratch.db, &idempotency, &result, NULL) && !result) {
+        AUTO_ROLLBACK DbTransaction *transaction = db_begin(db, DB_DURABLE, NULL);
+        if (idempotency_find(db, &idempotency, &result, NULL) && !result) {
             result = json_integer(runs++);
-            idempotency_save(scratch.db, &idempotency, result, NULL);
+            idempotency_save(db, &idempotency, result, NULL);
         }
         db_commit(&transaction, NULL);
         json_array_append_new(results, result);
     }
+    db_close(own);
     return NULL;
 }
 
