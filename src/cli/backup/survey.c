@@ -9,6 +9,7 @@
 #include <sys/wait.h>
 
 #include "base/file.h"
+#include "cli/interrupt.h"
 #include "cli/privilege.h"
 #include "cli/state.h"
 #include "launcher/jail_steps.h"
@@ -50,6 +51,7 @@ static _Noreturn void become_child(pid_t parent, int reports, int data_dir)
     int kept[] = { STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO, reports, data_dir };
     Error *failure = NULL;
 
+    stop_signals_handle(SIG_DFL); /* the parent's handler writes to a descriptor that goes here */
     /* Standard output may be the archive. */
     kept[STDIN_FILENO] = kept[STDOUT_FILENO] = open("/dev/null", O_RDWR);
     if (!jail_arrange_fds(kept, COUNT_OF(kept), NULL))

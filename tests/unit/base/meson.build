@@ -1,1 +1,1 @@
-unit_tests += [['file', []], ['members', []], ['text', []]]
+unit_tests += [['file', []], ['members', []], ['metrics', []], ['text', []]]
