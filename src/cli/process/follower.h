@@ -3,12 +3,20 @@
 
 #include "cli/process/process.h"
 
+/* Stands in for this process's own streams. */
+typedef struct {
+    void (*see_frame)(const json_t *frame, void *context);
+    void (*take_output)(int fd, Bytes data, void *context);
+    void *context;
+} Collector;
+
 typedef struct {
     Client *client;
     const char *sandbox_id;
     ProcessMode mode;
     bool only_reads; /* another started it, so old output may be gone and its end is not ours */
     Transfer create; /* or the command's GET; either gives a fresh token each time */
+    const Collector *collector; /* or NULL */
     char *id;
     char *last_event_id;
     int64_t last_seq;
@@ -20,7 +28,10 @@ typedef struct {
     int status;
 } Follower;
 
-/* frames.c. `event_id` may be NULL. */
+/* frames.c */
+void follower_free(Follower *follower);
+#define AUTO_FOLLOWER __attribute__((cleanup(follower_free)))
+/* `event_id` may be NULL. */
 bool follower_take_frame(Follower *follower, const json_t *frame, const char *event_id,
                          Error **err);
 bool follower_write(Follower *follower, int fd, Bytes data, Error **err);

@@ -11,6 +11,12 @@
 
 #define KEEP_ALIVE_INTERVAL (1 * MINUTE)
 
+void follower_free(Follower *follower)
+{
+    free(follower->id);
+    free(follower->last_event_id);
+}
+
 static void post_once(Follower *follower, const char *route, const json_t *body)
 {
     AUTO_FREE char *path = xasprintf("/v1/sandboxes/%s%s", follower->sandbox_id, route);
@@ -106,7 +112,10 @@ static bool on_output(Follower *follower, int fd, const json_t *frame, Error **e
     if (!decode_base64(json_get_text(frame, "data_base64"), &data))
         return error_set(err, ERR_INTERNAL, "the server sent output that is not base64");
     follower->last_seq = seq;
-    return follower_write(follower, fd, buffer_bytes(&data), err);
+    if (!follower->collector)
+        return follower_write(follower, fd, buffer_bytes(&data), err);
+    follower->collector->take_output(fd, buffer_bytes(&data), follower->collector->context);
+    return true;
 }
 
 static bool on_exit_frame(Follower *follower, const json_t *frame, Error **err)
@@ -188,6 +197,8 @@ bool follower_take_frame(Follower *follower, const json_t *frame, const char *ev
 {
     if (!on_frame(follower, frame, err))
         return false;
+    if (follower->collector)
+        follower->collector->see_frame(frame, follower->collector->context);
     if (event_id) {
         free(follower->last_event_id);
         follower->last_event_id = xstrdup(event_id);

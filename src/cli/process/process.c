@@ -10,13 +10,6 @@
 /* The guest need not know this terminal's own name, and nearly all of them speak this. */
 #define GUEST_TERM "xterm-256color"
 
-static void follower_free(Follower *follower)
-{
-    free(follower->id);
-    free(follower->last_event_id);
-}
-#define AUTO_FOLLOWER __attribute__((cleanup(follower_free)))
-
 bool process_check_mode(ProcessMode mode, Error **err)
 {
     if (mode.detached && (mode.input || mode.terminal))
