@@ -1,6 +1,7 @@
 import "./styles/base.css";
 import "./styles/layout.css";
 import "./styles/parts.css";
+import "./styles/figures.css";
 
 import { get } from "./api/client";
 import { loginEvents, loginToken } from "./api/login";

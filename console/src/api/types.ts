@@ -112,6 +112,7 @@ export interface Runtime {
   name: string;
   available: boolean;
   default: boolean;
+  resolves_to: string | null;
   capabilities: string[];
 }
 

@@ -30,7 +30,7 @@ export function loginPage(notice?: string): Child {
     h("p", { class: "muted small" }, [
       "The first login is in ",
       h("code", {}, "credentials.json"),
-      " in the server's state directory.",
+      " in the state directory.",
     ]),
   );
 }

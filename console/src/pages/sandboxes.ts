@@ -14,6 +14,8 @@ import { badge, button, empty, heading, muted, searchBox, stacked, when } from "
 const STATES = ["running", "paused", "suspended", "stopped", "failed"];
 const TAGS_MAX = 3;
 
+type Finder = (id: string) => Sandbox | undefined;
+
 function pairsOf(sandbox: Sandbox): string[] {
   return Object.entries(sandbox.metadata).map(([key, value]) => `${key}=${String(value)}`);
 }
@@ -37,17 +39,18 @@ function tags(sandbox: Sandbox): Child {
   ];
 }
 
-function origin(sandbox: Sandbox): string {
-  if (sandbox.parent_id) return `fork of ${shortId(sandbox.parent_id)}`;
-  return sandbox.name ? shortId(sandbox.id) : "";
+function origin({ id, name, parent_id }: Sandbox, find: Finder): string {
+  if (!parent_id) return name ? shortId(id) : "";
+  const parent = find(parent_id);
+  return `fork of ${parent ? clipped(nameOf(parent), 40) : shortId(parent_id)}`;
 }
 
-function sandboxTable(refresh: () => void): Table<Sandbox> {
+function sandboxTable(find: Finder, refresh: () => void): Table<Sandbox> {
   return new Table<Sandbox>("Sandboxes", (each) => each.id, [
     {
       title: "Name",
       kind: "wide",
-      cell: (each) => stacked(sandboxLink(each.id, clipped(nameOf(each), 80)), origin(each)),
+      cell: (each) => stacked(sandboxLink(each.id, clipped(nameOf(each), 80)), origin(each, find)),
     },
     { title: "State", cell: (each) => badge(each.state) },
     {
@@ -77,7 +80,7 @@ export const sandboxesPage: Page = ({ signal }) => {
   );
   const states = h("div", { class: "chips", role: "group", "aria-label": "State" });
   const note = h("p", { class: "muted" });
-  const newButton = () => button("New sandbox", () => createSandbox(), { kind: "primary" });
+  const create = button("New sandbox", () => createSandbox(), { kind: "primary" });
   const words = () => search.value.split(/\s+/).filter(Boolean);
   let state = place().query.get("state") ?? "";
   let sandboxes: Sandbox[] | undefined;
@@ -91,7 +94,7 @@ export const sandboxesPage: Page = ({ signal }) => {
       render();
     },
   });
-  const table = sandboxTable(refresh);
+  const table = sandboxTable((id) => sandboxes?.find((each) => each.id === id), refresh);
 
   /** Where not all can be loaded, the server narrows the list first. */
   function serverFilters(): string {
@@ -151,7 +154,7 @@ export const sandboxesPage: Page = ({ signal }) => {
 
   search.value = place().query.get("q") ?? "";
   return [
-    heading("Sandboxes", "All that your organization runs or keeps.", newButton()),
+    heading("Sandboxes", "All that your organization runs or keeps.", create),
     h("div", { class: "toolbar" }, search, states),
     status,
     table.element,

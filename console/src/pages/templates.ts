@@ -42,8 +42,13 @@ async function newTemplate(): Promise<void> {
   });
 }
 
-function remove({ template, tag, content_hash, reference }: Release): Promise<void> {
-  const leaf = tag === null ? route`releases/${content_hash}` : route`tags/${tag}`;
+function digestOf(release: Release): string {
+  return release.content_hash.replace("sha256:", "");
+}
+
+function remove(release: Release): Promise<void> {
+  const { template, tag, reference } = release;
+  const leaf = tag === null ? route`releases/${digestOf(release)}` : route`tags/${tag}`;
   return confirm(
     `Remove ${reference}?`,
     "Remove",
@@ -59,12 +64,7 @@ export const templatesPage: Page = ({ signal }) => {
     { title: "Template", kind: "wide", cell: (each) => each.reference },
     {
       title: "Digest",
-      cell: (each) =>
-        h(
-          "code",
-          { title: each.content_hash },
-          each.content_hash.replace("sha256:", "").slice(0, 12),
-        ),
+      cell: (each) => h("code", { title: each.content_hash }, digestOf(each).slice(0, 12)),
     },
     {
       title: "Size",

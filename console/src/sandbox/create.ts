@@ -68,9 +68,9 @@ export async function createSandbox(template = "seed:latest"): Promise<void> {
     .filter((variant) => variant.tag !== null || variant.reference === template)
     .map(({ reference }): [string, string] => [reference, reference]);
   const runtimeNames = runtimes
-    .filter((each) => each.available)
+    .filter((each) => each.available || each.default)
     .map((each): [string, string] =>
-      each.default ? ["", `${each.name} (default)`] : [each.name, each.name],
+      each.default ? ["", `Default (${each.resolves_to ?? each.name})`] : [each.name, each.name],
     );
   const size = { type: "number", min: 1, placeholder: "Default" };
 

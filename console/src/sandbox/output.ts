@@ -2,6 +2,7 @@
 import { get, route, send } from "../api/client";
 import { download, type Excerpt, excerpt, plainText } from "../api/content";
 import type { Command } from "../api/types";
+import { SHELL_SCRIPT } from "../terminal/shell";
 import { type Child, h, patch } from "../ui/dom";
 import { bytes, clipped, MIB, sentence } from "../ui/format";
 import { live } from "../ui/live";
@@ -14,6 +15,7 @@ export function commandLine({ command }: Command): string {
   const isScript = command.length === 3 && command[0] === "/bin/sh" && command[1] === "-c";
   const quoted = (word: string) =>
     /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
+  if (isScript && command[2] === SHELL_SCRIPT) return "(the console's terminal)";
   return isScript ? (command[2] ?? "") : command.map(quoted).join(" ");
 }
 
@@ -25,7 +27,7 @@ export function outcome(command: Command): Child {
   ];
 }
 
-export function isUnderWay(command: Command): boolean {
+function isUnderWay(command: Command): boolean {
   return !command.ended_at && !["closed", "failed"].includes(command.state);
 }
 

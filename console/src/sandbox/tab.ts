@@ -33,14 +33,11 @@ export function whileRunning(
   visit.watch((sandbox) => {
     const isRunning = sandbox.state === "running";
     const wasHidden = content.hidden;
+    const title = `This sandbox ${sandbox.state === "failed" ? "has" : "is"} ${sandbox.state}`;
     const advice = `It has to run before you can ${purpose}.`;
 
     content.hidden = !isRunning;
-    patch(
-      notice,
-      !isRunning &&
-        empty(`This sandbox is ${sandbox.state}`, advice, toggleButton(sandbox, visit.refresh)),
-    );
+    patch(notice, !isRunning && empty(title, advice, toggleButton(sandbox, visit.refresh)));
     if (isRunning && wasHidden) queueMicrotask(begin);
   });
   return [notice, content];

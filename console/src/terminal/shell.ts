@@ -4,7 +4,7 @@ import { loginToken } from "../api/login";
 import type { Attachable } from "../api/types";
 import { sentence } from "../ui/format";
 
-const COMMAND = ["/bin/sh", "-c", "[ -x /bin/bash ] && exec /bin/bash; exec /bin/sh"];
+export const SHELL_SCRIPT = "[ -x /bin/bash ] && exec /bin/bash; exec /bin/sh";
 const RETRY_MS = 1000;
 const INPUT_PIECE = 32 * 1024;
 
@@ -40,14 +40,13 @@ export class Shell {
   async start(): Promise<void> {
     this.listener.status("Connecting…");
     try {
-      const body = { command: COMMAND, size: this.size };
+      const body = { command: ["/bin/sh", "-c", SHELL_SCRIPT], size: this.size };
       const session = await call<Attachable & { id: string }>(
         "POST",
         `${this.sandbox}/terminal-sessions`,
         { body },
       );
       this.#id = session.id;
-      // It has not started, so there is nothing to hang up if the user has left meanwhile.
       this.#connect(session.attach.token);
     } catch (error) {
       this.#end(sentence(error));

@@ -9,20 +9,42 @@ import { Shell } from "./shell";
 export const terminalTab: Tab = (visit) => {
   const { path, signal } = visit;
   const box = h("div");
-  const status = h("span", { role: "status" });
+  const status = h("span", { role: "status" }, "No shell is open.");
   const reader = checkbox("Screen reader mode", "reader", false);
   const restart = button("New shell", startShell);
-  const hint = muted(h("kbd", {}, "Ctrl+]"), " moves the focus out");
+  const hint = muted(
+    h("kbd", {}, "Ctrl+]"),
+    " leaves the terminal, ",
+    h("kbd", {}, "Enter"),
+    " goes back",
+  );
   const bar = h("div", { class: "toolbar spread" }, status, row(hint, reader, restart));
-  const content = h("div", { class: "panel" }, bar, h("div", { class: "terminal-box" }, box));
+  const frame = h(
+    "div",
+    {
+      class: "terminal-box",
+      tabindex: 0,
+      role: "group",
+      "aria-label": "Terminal. Press Enter to type in it",
+    },
+    box,
+  );
+  const content = h("div", { class: "panel" }, bar, frame);
   let screen: Screen | undefined;
   let shell: Shell | undefined;
   let isOpen = false;
 
   function openScreen(): Screen {
-    const opened = new Screen(box, signal, () => restart.focus());
+    const opened = new Screen(box, signal, () => frame.focus());
     const { terminal } = opened;
 
+    // Tab stops on the frame instead, or it could never get past.
+    terminal.textarea?.setAttribute("tabindex", "-1");
+    frame.onkeydown = (event) => {
+      if (event.target !== frame || event.key !== "Enter") return;
+      event.preventDefault();
+      terminal.focus();
+    };
     terminal.onData((text) => shell?.type(new TextEncoder().encode(text)));
     terminal.onBinary((text) => shell?.type(Uint8Array.from(text, (char) => char.charCodeAt(0))));
     terminal.onResize(({ cols, rows }) => shell?.resize(cols, rows));

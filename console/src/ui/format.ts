@@ -28,7 +28,7 @@ export function elapsed(start: string | null, end: string | null): string {
   return duration(Math.max(0, (end ? Date.parse(end) : Date.now()) - Date.parse(start)) / 1000);
 }
 
-const RELATIVE = new Intl.RelativeTimeFormat("en", { style: "short" });
+const RELATIVE = new Intl.RelativeTimeFormat("en");
 const ABSOLUTE = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
 
 export function relative(time: string): string {

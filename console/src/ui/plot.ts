@@ -1,8 +1,10 @@
 // A quantity over the last minutes.
 import { type Child, h, svg } from "./dom";
+import { duration } from "./format";
 import { muted } from "./widgets";
 
-export const PLOT_SPAN_MS = 120_000;
+export const PLOT_SPAN_MS = 600_000;
+const SPANS_MS = [30_000, 60_000, 120_000, 300_000];
 const GAP_MS = 10_000;
 const WIDTH = 600;
 const HEIGHT = 120;
@@ -24,7 +26,7 @@ function runsOf(points: Point[]): Point[][] {
   return runs;
 }
 
-/** The scale doubles from `least` until the peak fits. */
+/** The scale doubles from `least` until the peak fits, and the span grows with the samples. */
 export function plot(
   name: string,
   points: Point[],
@@ -32,9 +34,11 @@ export function plot(
   spell: (n: number) => string,
 ): Child {
   const now = Date.now();
+  const age = now - (points[0]?.time ?? now);
+  const span = SPANS_MS.find((each) => each >= age) ?? PLOT_SPAN_MS;
   const peak = Math.max(0, ...points.map((point) => point.value));
   const top = least * 2 ** Math.max(0, Math.ceil(Math.log2(peak / least)));
-  const x = (point: Point) => (WIDTH * (1 - (now - point.time) / PLOT_SPAN_MS)).toFixed(1);
+  const x = (point: Point) => (WIDTH * (1 - (now - point.time) / span)).toFixed(1);
   const y = (point: Point) => (HEIGHT * (1 - point.value / top)).toFixed(1);
   const last = points.at(-1);
   const current = last && now - last.time < GAP_MS ? spell(last.value) : "–";
@@ -65,7 +69,7 @@ export function plot(
         [top, top / 2, 0].map((value) => muted(spell(value))),
       ),
       svg("svg", picture, rules, shapes),
-      h("div", { class: "span" }, muted("2 min ago"), muted("now")),
+      h("div", { class: "span" }, muted(`${duration(span / 1000)} ago`), muted("now")),
     ),
   ];
 }
