@@ -1,4 +1,5 @@
 unit_tests += [
+  ['audit', [api_dep]],
   ['client_frame', [api_dep]],
   ['core_routes', [api_dep]],
   ['documents', [api_dep]],

@@ -1,3 +1,5 @@
 unit_tests += [
+  ['accounts', [auth_dep]],
   ['auth', [auth_dep]],
+  ['throttle', [auth_dep]],
 ]
