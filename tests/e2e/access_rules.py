@@ -11,7 +11,7 @@ from typing import TypeVar
 from account_support import PASSWORD
 from contract import FOREVER, SEED
 
-from harness import Json
+from harness import Json, can
 
 T = TypeVar("T")
 
@@ -164,3 +164,9 @@ def look_up(table: Iterable[tuple[str, T]], line: str) -> T:
         if re.fullmatch(pattern, line):
             return value
     raise AssertionError(f"say in access_rules.py who may call {line}")
+
+
+def refusal_for_all(line: str) -> int | None:
+    if line.endswith(":force-suspend") and not can("saved_memory"):
+        return 412
+    return look_up(REFUSED_ANYWAY, line)

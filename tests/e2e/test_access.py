@@ -5,12 +5,14 @@ import http.client
 import json
 import re
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import access_rules as rules
 import pytest
 from access_rules import CALLERS, OTHER_ORGANIZATIONS, look_up
 from access_world import World
 from account_support import ADMIN
+from contract import SEED
 from e2b_support import E2b
 from port_support import DOMAIN, Site
 from revocation_support import seen_by
@@ -82,7 +84,7 @@ class Route:
         is_tenants = self.audience in ("key or login", "key", "login", "admin")
         outsiders = [each for each in let_in if is_tenants and each in OTHER_ORGANIZATIONS]
         insiders = [each for each in let_in if each not in outsiders]
-        anyway = look_up(rules.REFUSED_ANYWAY, self.line)
+        anyway = rules.refusal_for_all(self.line)
 
         for caller in (each for each in CALLERS if each not in let_in):
             status, text, _ = self.call(caller)
@@ -111,6 +113,7 @@ class Route:
             self.world.spend(spent)
 
 
+@pytest.mark.lacks("own_kernel")  # it uses up dozens of sandboxes
 def test_every_route_answers_each_caller_by_the_rules(world):
     table = world.team.operator.get(f"{ADMIN}/routes").expect(200)
     routes = [Route(world, each["method"], each["path"]) for each in table]
@@ -158,3 +161,17 @@ def test_proxies_answer_each_caller_by_the_rules(world):
         status, _ = ask(world, "GET", "/", token, headers={"Host": private.host})
         assert status == usual.get(caller, 200), caller
     assert session.get().status == 200
+
+
+def test_a_federated_owners_private_port_is_theirs_alone(world):
+    key = world.team.admin.key(federation=True).api
+    owner = {"x-space-federated-org-id": "acme", "x-space-federated-user-id": "ada"}
+    created = key.post("/v1/sandboxes", SEED, key=True, wait=120, headers=owner).expect(202)
+    path = f"/v1/sandboxes/{created['sandbox_id']}/ports/8000/open"
+    url = key.post(path, key=True, headers=owner).expect(200)["exposure"]["url"]
+    host = {"Host": urlsplit(url).netloc}
+
+    assert ask(world, "GET", "/", key.token, headers=host | owner)[0] == 502  # nothing listens
+    other = owner | {"x-space-federated-user-id": "bob"}
+    for token, names in ((key.token, other), (key.token, {}), (world.api.token, {})):
+        assert ask(world, "GET", "/", token, headers=host | names)[0] == 403

@@ -210,7 +210,7 @@ def types(events) -> set[str]:
 
 
 def visit_platform(tour: Tour, credentials: Json) -> None:
-    for name in ("getHealth", "getReadiness", "getGuide", "getCaller", "getCluster"):
+    for name in ("getHealth", "getReadiness", "getGuide", "getCaller", "getCluster", "getUsage"):
         tour.call(name)
     for name in ("getSupportedDocument", "getDocument", "getFullDocument"):
         tour.call(name)
@@ -230,6 +230,11 @@ def visit_platform(tour: Tour, credentials: Json) -> None:
     tour.ids["user_id"] = user["id"]
     for name in ("getClusterAsOperator", "listRoutes", "listAuditEvents", "getUser"):
         assert tour.call(name, token=admin)
+    for name in ("Organization", "User"):
+        tour.call(f"set{name}Quota", {"sandboxes": 1, "share": 50}, admin)
+        assert tour.call(f"get{name}Usage", token=admin)["quota"] == tour.call(
+            f"get{name}Quota", token=admin
+        )
     tour.call("deleteUser", token=admin)
     tour.call("logOut", token=admin)
 
@@ -372,6 +377,18 @@ def visit_egress(tour: Tour, admin_token: str) -> None:
     tour.call("deleteEgressCeiling", token=admin_token)
 
 
+def visit_as_operator(tour: Tour, token: str) -> None:
+    assert (
+        tour.call("getAnySandbox", token=token)
+        in tour.call("listAllSandboxes", token=token)["data"]
+    )
+    tour.call("forceSuspendSandbox", token=token, fails=0 if can("saved_memory") else 412)
+    tour.unvisited.discard("forceSuspendSandbox")
+    tour.operate("wakeSandbox")
+    for verb in ("Stop", "Kill", "Delete"):
+        tour.call(f"force{verb}Sandbox", token=token)
+
+
 def visit_templates(tour: Tour) -> None:
     tour.ids.update(name=new_name(), tag="other")
     uploaded = tour.call("uploadForBuild", layout_archive(base_image()))
@@ -400,6 +417,10 @@ def test_real_replies_of_every_operation_fit_the_document(server, full):
     with server.create(template="code-interpreter-v1") as interpreting:
         tour.ids["sandbox_id"] = interpreting.id
         assert '"42"' in tour.call("runCode", {"code": "6 * 7", "language": "python"})
+
+    with server.create() as forced:
+        tour.ids["sandbox_id"] = forced.id
+        visit_as_operator(tour, server.log_in().token)
 
     tour.operate("createSandbox", NO_SUCH_TEMPLATE, "failed")
     assert tour.call("getSandbox")["failure_code"]

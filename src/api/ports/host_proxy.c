@@ -14,6 +14,7 @@
 #include "auth/credential.h"
 #include "http/relay.h"
 #include "http/upgrade.h"
+#include "sandbox/sandboxes.h"
 
 /* Half of the server's usual places. */
 enum { PUBLIC_REQUESTS_MAX = 2048 };
@@ -71,7 +72,9 @@ static bool check_token(ApiCall *call, const PortRequest *port, const char *toke
                api_admit_derived(call, grant.credential_id, err) &&
                load_session(call, port, grant.session_id, session, err);
     return api_admit(call, token, SURFACE_NATIVE, err) &&
-           (id_equal(call->caller.org_id, port->org_id) || is_for_other_port(err));
+           ((id_equal(call->caller.org_id, port->org_id) &&
+             !sandboxes_is_hidden(call->context, AUDIENCE_OF(call->caller), port->sandbox_id)) ||
+            is_for_other_port(err));
 }
 
 /* All sandboxes are one site to a browser, so SameSite does not keep one's page from using the
