@@ -10,7 +10,7 @@
 /* timeout(1) and sudo deliver one signal twice. */
 #define ECHO_TIME (200 * MILLISECOND)
 
-void drain_work(Api *api, const Service *service, int64_t deadline)
+void drain_work(Api *api, Service *service, int64_t deadline)
 {
     api_drain(api);
     /* In this order, since a request may queue an operation just before its reply. */

@@ -154,7 +154,8 @@ void service_write_metrics(Service *service, Buffer *out)
                        (double)builds_count_open(service, (Id){ 0 }));
 }
 
-bool service_is_busy(const Service *service)
+/* Each open build counts as a worker too, and may take hours. */
+bool service_is_busy(Service *service)
 {
-    return service->busy_workers > 0;
+    return service->busy_workers > (int)builds_count_open(service, (Id){ 0 });
 }

@@ -12,4 +12,4 @@ void metrics_note_build(OperationState outcome);
 
 void service_write_metrics(Service *service, Buffer *out);
 /* Whether an operation is running or queued. */
-bool service_is_busy(const Service *service);
+bool service_is_busy(Service *service);

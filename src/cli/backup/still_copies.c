@@ -36,7 +36,7 @@ static bool copy_undisturbed(int disk, int copy, Error **err)
 
 /* A journal's head moves on before its oldest entries are dropped. So whatever the head names after
  * the copy was still there during it. */
-static bool copy_journal(const Pin *pin, int copy, Error **err)
+static bool copy_journal(Pin *pin, int copy, Error **err)
 {
     uint8_t head[JOURNAL_HEAD_SIZE];
     Bytes field = { head + JOURNAL_FIRST_AT, sizeof(uint64_t) };
@@ -44,6 +44,8 @@ static bool copy_journal(const Pin *pin, int copy, Error **err)
 
     if (!sparse_clone(pin->fd, copy, err) || !fd_pread_all(pin->fd, head, sizeof head, 0, err))
         return false;
+    if (!pin->has_fixed_end)
+        pin->size = lseek(copy, 0, SEEK_END);
     bytes_take_number(&field, field.len, &first);
     if (pin->has_fixed_end && first > JOURNAL_HEAD_SIZE && first >= (uint64_t)pin->size)
         return error_set(err, ERR_CONFLICT,
