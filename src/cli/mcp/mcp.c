@@ -131,13 +131,12 @@ static bool clean_up(const Bounds *bounds, Workers *workers, Error **err)
 
 static char *instructions_for(const Bounds *bounds)
 {
-    return xasprintf(
-        "These tools work in isolated Linux sandboxes, not on the user's machine. Call "
-        "create_sandbox once, and pass its sandbox_id to the others. %s%s",
-        bounds->settings->run.keep
-            ? ""
-            : "The sandboxes and their files are deleted when this session ends. ",
-        bounds->network);
+    return xasprintf("These tools work in isolated Linux sandboxes, not on the user's machine. "
+                     "Call create_sandbox once, and pass its sandbox_id to the others. %s%s",
+                     bounds->settings->run.keep
+                         ? ""
+                         : "The sandboxes and their files are deleted when this session ends. ",
+                     bounds->network);
 }
 
 int command_mcp(const Settings *settings, Error **err)

@@ -99,11 +99,10 @@ bool tool_call_reserve(ToolCall *call, size_t count, Error **err)
     AUTO_JSON json_t *left = upkeep_survey(roster, call->client, err);
     return left &&
            (roster_reserve(roster, count) ||
-            error_set(
-                err, ERR_INVALID,
-                "this session may have %lld sandboxes at once, so there is no room for %zu more; "
-                "use one from list_sandboxes, or make room with delete_sandbox",
-                (long long)call->bounds->settings->mcp.max_sandboxes, count));
+            error_set(err, ERR_INVALID,
+                      "this session may have %lld sandboxes at once, so there is no room for %zu "
+                      "more; use one from list_sandboxes, or make room with delete_sandbox",
+                      (long long)call->bounds->settings->mcp.max_sandboxes, count));
 }
 
 /* Another's sandbox gets the same answer as one that does not exist, and the server is not asked.

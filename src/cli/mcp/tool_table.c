@@ -31,9 +31,8 @@ static const char *const encodings[] = { "text", "base64", NULL };
 const Tool tool_table[] = {
     { "create_sandbox", "Create a sandbox", tool_create_sandbox, EFFECT_ADDS,
       "Start an isolated Linux machine, and get the sandbox_id that the other tools need. Files "
-      "and "
-      "processes last from call to call, so use one sandbox for a whole task. Its image, size and "
-      "network access are fixed by the user.",
+      "and processes last from call to call, so use one sandbox for a whole task. Its image, size "
+      "and network access are fixed by the user.",
       .parameters = { { "snapshot_id", PARAMETER_TEXT,
                         .description = "Start from this snapshot instead of a clean image" } } },
     { "list_sandboxes", "List sandboxes", tool_list_sandboxes, EFFECT_READS,
@@ -44,10 +43,9 @@ const Tool tool_table[] = {
       tool_run_command,
       EFFECT_DESTROYS,
       "Run a shell command in a sandbox, and get its exit code, stdout and stderr. Each call is a "
-      "new "
-      "shell (bash if there is one) with no input. The middle of a long output is left out; "
-      "redirect "
-      "it to a file to keep it all. To leave a server running, use `COMMAND > /tmp/log 2>&1 &`.",
+      "new shell (bash if there is one) with no input. The middle of a long output is left out; "
+      "redirect it to a file to keep it all. To leave a server running, use `COMMAND > /tmp/log "
+      "2>&1 &`.",
       { SANDBOX_ID,
         { "command", PARAMETER_TEXT, "A command line or a script", .is_required = true },
         { "cwd", PARAMETER_TEXT, .description = "The directory to start in" },
@@ -59,8 +57,7 @@ const Tool tool_table[] = {
       tool_run_code,
       EFFECT_DESTROYS,
       "Run code in a sandbox as a notebook's cell: variables and imports last from call to call. "
-      "Gives "
-      "what it printed, the value of its last expression, and figures as images.",
+      "Gives what it printed, the value of its last expression, and figures as images.",
       { SANDBOX_ID,
         { "code", PARAMETER_TEXT, "The source", .is_required = true },
         { "language", PARAMETER_TEXT, "The default is python", .choices = languages },
@@ -69,8 +66,7 @@ const Tool tool_table[] = {
       .uses_network = true },
     { "read_file", "Read a file", tool_read_file, EFFECT_READS,
       "Read a file in a sandbox. A long one comes in parts, each with the offset of the next. A "
-      "PNG, "
-      "JPEG, GIF or WebP file comes as an image.",
+      "PNG, JPEG, GIF or WebP file comes as an image.",
       .parameters = { SANDBOX_ID,
                       FILE_PATH,
                       { "offset", PARAMETER_NUMBER, "The byte to start at", .max = OFFSET_MAX },
@@ -90,8 +86,7 @@ const Tool tool_table[] = {
                         .description = "Add to the file's end instead of replacing it" } } },
     { "list_files", "List files", tool_list_files, EFFECT_READS,
       "List a directory in a sandbox, one entry a line: a directory with a final /, a file with "
-      "its "
-      "size, a link with its target.",
+      "its size, a link with its target.",
       .parameters = { SANDBOX_ID,
                       { "path", PARAMETER_TEXT,
                         .description = "The directory; the default is the user's home" },
@@ -101,10 +96,8 @@ const Tool tool_table[] = {
                         .max = OFFSET_MAX } } },
     { "snapshot_sandbox", "Take a snapshot", tool_snapshot_sandbox, EFFECT_ADDS,
       "Save a sandbox's files and, where the runtime can, its running processes, such as before a "
-      "risky "
-      "step. Go back with restore_snapshot, or give the id to create_sandbox. A snapshot is "
-      "deleted "
-      "with its sandbox.",
+      "risky step. Go back with restore_snapshot, or give the id to create_sandbox. A snapshot is "
+      "deleted with its sandbox.",
       .parameters = { SANDBOX_ID } },
     { "restore_snapshot",
       "Go back to a snapshot",
@@ -123,8 +116,7 @@ const Tool tool_table[] = {
       .is_idempotent = true },
     { "fork_sandbox", "Fork a sandbox", tool_fork_sandbox, EFFECT_ADDS,
       "Make independent copies of a sandbox, with its files and, where the runtime can, its "
-      "running "
-      "processes, to try several things from one state. The original is unchanged.",
+      "running processes, to try several things from one state. The original is unchanged.",
       .parameters = { SANDBOX_ID,
                       { "count", PARAMETER_NUMBER, "How many copies", .min = 1,
                         .max = ROSTER_SANDBOXES_MAX, .preset = 1 } } },
@@ -133,10 +125,8 @@ const Tool tool_table[] = {
       tool_expose_port,
       EFFECT_ADDS,
       "Make a TCP port of a sandbox reachable from the user's own machine, such as to show them a "
-      "web "
-      "app. Gives an address on that machine's loopback, which works until the sandbox is deleted "
-      "or "
-      "this session ends. Start the server with run_command.",
+      "web app. Gives an address on that machine's loopback, which works until the sandbox is "
+      "deleted or this session ends. Start the server with run_command.",
       { SANDBOX_ID,
         { "port", PARAMETER_NUMBER, "The port in the sandbox", true, .min = 1,
           .max = UINT16_MAX } },
