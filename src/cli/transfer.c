@@ -1,5 +1,7 @@
 #include "cli/transfer.h"
 
+#include <string.h>
+
 #include "base/clock.h"
 #include "cli/interrupt.h"
 #include "cli/request_handle.h"
@@ -129,6 +131,8 @@ static void set_options(Body *body)
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, body);
     if (transfer->body) {
         AUTO_FREE char *text = json_compact(transfer->body);
+        /* Without a size, libcurl refuses a text of over 8 MB and sends an empty body. */
+        curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)strlen(text));
         curl_easy_setopt(curl, CURLOPT_COPYPOSTFIELDS, text);
     } else if (transfer->source) {
         curl_easy_setopt(curl, CURLOPT_UPLOAD, 1L);

@@ -203,6 +203,9 @@ def test_files_and_directories_come_in_parts(mcp, box):
     ]
     assert "ends before" in mcp.ok("read_file", **at, path="text", offset=8400)[0]
 
+    mcp.ok("write_file", **at, path="large", content="x" * 9_000_000)
+    assert box.output("wc -c < large") == "9000000"
+
     mcp.ok("write_file", **at, path="data", content="\0")
     box.output(r"head -c 5000 /dev/urandom >> data; printf 'caf\351' > latin; : > empty")
     assert "base64" in mcp.fails("read_file", **at, path="data")

@@ -7,7 +7,7 @@
 #include "cli/process/follower.h"
 #include "cli/sandbox/interpreter.h"
 
-#define SHELL_CHOICE "command -v bash >/dev/null && exec bash -c \"$0\"; exec sh -c \"$0\""
+#define SHELL_CHOICE "command -v bash >/dev/null && exec bash -c -- \"$0\"; exec sh -c -- \"$0\""
 
 enum { IMAGES_MAX = 4, DENIALS_MAX = 3 };
 
