@@ -7,8 +7,10 @@
 #include <sys/stat.h>
 
 #include "api/admin/routes.h"
+#include "api/client_address.h"
 #include "api/e2b/e2b.h"
 #include "api/space/space.h"
+#include "auth/audit.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/supervisor.h"
@@ -63,6 +65,14 @@ static _Noreturn void stop(Server *server, int status)
         end_booting_guests(server);
     launcher_stop(server->host.launcher);
     _exit(status);
+}
+
+static Auth *open_auth(const Server *server, Db *db, Error **err)
+{
+    Auth *auth = auth_open(db, err);
+    if (auth)
+        audit_set_retention(auth, server->settings->audit_retention);
+    return auth;
 }
 
 static Runtime *open_runtime(Server *server, Error **err)
@@ -130,6 +140,8 @@ static bool serve_api(Server *server, const ServiceConfig *config, Error **err)
     if (!server->api)
         return false;
     http_set_public_url(server->exposure.public_url);
+    api_trust_proxies(server->api, server->settings->trusted_proxies.items,
+                      server->settings->trusted_proxies.count);
     api_add_core_routes(server->api);
     e2b_add_routes(server->api, server->service);
     space_add_routes(server->api, server->service);
@@ -192,7 +204,7 @@ static bool start_up(Server *server, Error **err)
     config.settings.trusted_registry_count = server->settings->trusted_registries.count;
     return check_records_exist(&server->host, err) &&
            (config.db = db_open(config.data_dir, STATE_RECORDS, err)) &&
-           (config.auth = auth_open(config.db, err)) &&
+           (config.auth = open_auth(server, config.db, err)) &&
            auth_bootstrap(config.auth, &server->credentials, err) &&
            (config.runtime = open_runtime(server, err)) && start_engines(server, &config, err);
 }

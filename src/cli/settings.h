@@ -68,6 +68,8 @@ typedef struct {
     bool allow_plain_http;
     char *public_url;
     char *domain;
+    TextList trusted_proxies;
+    int64_t audit_retention;
     char *mirror;
     char *firecracker_url;
     bool skip_firecracker;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "api/admin/service_routes.h"
+#include "api/audit.h"
 #include "api/space/handlers.h"
 #include "api/space/views.h"
 
@@ -74,6 +75,7 @@ static bool force(ApiCall *call, Error **err)
 
     if (!find_sandbox(call, &view, err))
         return false;
+    api_audit_org(call, view.record.org_id);
     OperationRecord wanted = { .org_id = view.record.org_id,
                                .sandbox_id = view.record.id,
                                .action = name_index(action_names, verb) };

@@ -1,6 +1,7 @@
 /* A build in E2B's steps: reserve it, upload each COPY's files, start it, and ask how it goes. */
 #include <string.h>
 
+#include "api/access.h"
 #include "api/e2b/inside.h"
 #include "api/ports/domain.h"
 #include "api/ports/proxy.h"
@@ -57,10 +58,10 @@ bool e2b_reserve_build(ApiCall *call, Error **err)
                                "tags", shown));
 }
 
-static Token sign_upload(const ApiCall *call, Id org_id, int64_t expiry)
+static Token sign_upload(const ApiCall *call, Id key_id, int64_t expiry)
 {
     AUTO_FREE char *claim = xasprintf(
-        "upload %s %s %lld", org_id.text,
+        "upload %s %s %lld", key_id.text,
         e2b_upload_id(api_param(call, "name"), api_param(call, "hash")).text, (long long)expiry);
     return e2b_sign(call->api, claim);
 }
@@ -76,9 +77,9 @@ bool e2b_link_upload(ApiCall *call, Error **err)
     if (strlen(api_param(call, "hash")) > HASH_MAX)
         return error_set(err, ERR_INVALID, "a hash has at most %d characters", HASH_MAX);
     AUTO_FREE char *url = xasprintf(
-        "%s%s?org=%s&expires=%lld&signature=%s", *http_public_url() ? http_public_url() : own,
-        http_path(call->http), call->caller.org_id.text, (long long)expiry,
-        sign_upload(call, call->caller.org_id, expiry).text);
+        "%s%s?key=%s&expires=%lld&signature=%s", *http_public_url() ? http_public_url() : own,
+        http_path(call->http), call->caller.key_id.text, (long long)expiry,
+        sign_upload(call, call->caller.key_id, expiry).text);
     return api_reply(call, 201, json_pack("{sb so}", "present", false, "url", json_text(url)));
 }
 
@@ -90,15 +91,16 @@ static bool next_piece(void *http, Bytes *piece, Error **err)
 bool e2b_upload(ApiCall *call, Error **err)
 {
     Id id = e2b_upload_id(api_param(call, "name"), api_param(call, "hash"));
-    Id org_id = id_of(api_query(call, "org"));
+    Id key_id = id_of(api_query(call, "key"));
     int64_t expiry = 0;
 
     if (!e2b_query_number(call, "expires", INT64_MAX, &expiry, err))
         return false;
-    if (!e2b_same_secret(api_query(call, "signature"), sign_upload(call, org_id, expiry).text) ||
+    if (!e2b_same_secret(api_query(call, "signature"), sign_upload(call, key_id, expiry).text) ||
         expiry < clock_wall() / SECOND)
         return error_set(err, ERR_UNAUTHORIZED, "the link is not valid, or over an hour old");
-    return uploads_receive(call->context, org_id, next_piece, call->http, &id, err) &&
+    return api_admit_derived(call, key_id, err) &&
+           uploads_receive(call->context, call->caller.org_id, next_piece, call->http, &id, err) &&
            api_reply(call, 200, json_object());
 }
 

@@ -3,6 +3,7 @@
  * in several ways. */
 #include <string.h>
 
+#include "api/access.h"
 #include "api/base64.h"
 #include "api/e2b/envd/envd.h"
 #include "api/ports/domain.h"
@@ -93,11 +94,19 @@ static bool claims(const HttpRequest *request, void *service)
     return find_target(request, service, &target);
 }
 
-static bool is_opened_by(const ApiCall *call, TokenUse use, Id sandbox_id)
+static TokenClaim claim_of(const ApiCall *call, TokenUse use)
 {
-    const char *token =
-        http_header(call->http, use == TOKEN_ACCESS ? ACCESS_HEADER : TRAFFIC_HEADER);
-    return id_is_set(sandbox_id) && id_equal(e2b_token_opens(call->api, use, token), sandbox_id);
+    const char *name = use == TOKEN_ACCESS ? ACCESS_HEADER : TRAFFIC_HEADER;
+    return e2b_token_claim(call->api, use, http_header(call->http, name));
+}
+
+/* It fills *err only for a token that once opened the sandbox. */
+static bool admit_by(ApiCall *call, TokenUse use, Id sandbox_id, Error **err)
+{
+    TokenClaim claim = claim_of(call, use);
+
+    return id_is_set(sandbox_id) && id_equal(claim.sandbox_id, sandbox_id) &&
+           api_admit_derived(call, claim.key_id, err);
 }
 
 static bool is_signed(const ApiCall *call, const Target *target)
@@ -109,30 +118,33 @@ static bool is_signed(const ApiCall *call, const Target *target)
 static bool check_signature(ApiCall *call, Target *target, Error **err)
 {
     const char *expiry = api_query(call, "signature_expiration");
+    TokenClaim claim = e2b_signature_claim(call, target->sandbox_id);
 
-    if (!id_is_set(target->sandbox_id))
-        target->sandbox_id = sandboxes_search(call->context, e2b_signature_fits, call);
-    if (!id_is_set(target->sandbox_id) || !e2b_signature_fits(target->sandbox_id, call))
+    if (!id_is_set(claim.sandbox_id))
         return error_set(err, ERR_UNAUTHORIZED, "the signature is not that of any sandbox");
-    return !expiry || strtoll(expiry, NULL, 10) >= clock_wall() / SECOND ||
-           error_set(err, ERR_UNAUTHORIZED, "signature is already expired");
+    target->sandbox_id = claim.sandbox_id;
+    if (expiry && strtoll(expiry, NULL, 10) < clock_wall() / SECOND)
+        return error_set(err, ERR_UNAUTHORIZED, "signature is already expired");
+    return api_admit_derived(call, claim.key_id, err);
 }
 
 /* The token for traffic is often handed to others, so it runs no code. */
 static bool check_own_port(ApiCall *call, Target *target, Error **err)
 {
     const char *path = http_path(call->http);
+    AUTO_ERROR Error *refusal = NULL;
 
     if (is_signed(call, target))
         return check_signature(call, target, err);
     if (!id_is_set(target->sandbox_id))
-        target->sandbox_id =
-            e2b_token_opens(call->api, TOKEN_ACCESS, http_header(call->http, ACCESS_HEADER));
-    if (is_opened_by(call, TOKEN_ACCESS, target->sandbox_id) ||
+        target->sandbox_id = claim_of(call, TOKEN_ACCESS).sandbox_id;
+    if (admit_by(call, TOKEN_ACCESS, target->sandbox_id, &refusal) ||
         (target->port == INTERPRETER_PORT && is_context_path(path) &&
-         is_opened_by(call, TOKEN_TRAFFIC, target->sandbox_id)) ||
+         admit_by(call, TOKEN_TRAFFIC, target->sandbox_id, &refusal)) ||
         (target->port == ENVD_PORT && text_equal(path, "/health")))
         return true;
+    if (refusal)
+        return error_move(err, &refusal);
     /* A token that names no sandbox counts as a dead one's. */
     return (!id_is_set(target->sandbox_id) && http_header(call->http, ACCESS_HEADER)) ||
            error_set(err, ERR_UNAUTHORIZED, "send the sandbox's access token as " ACCESS_HEADER);
@@ -187,7 +199,7 @@ static bool forward(ApiCall *call, const Target *target, const SandboxRecord *re
 
     bool is_native = ports_recall(call->context, record->id, target->port, &native);
     proxy.port.needs_open = is_native;
-    if (is_opened_by(call, TOKEN_TRAFFIC, record->id))
+    if (admit_by(call, TOKEN_TRAFFIC, record->id, NULL))
         return proxy_forward(call, &proxy, err);
     proxy.port.needs_public = is_native;
     if (is_native ? !native.is_public : !json_get_bool(record->traffic, "is_public"))
@@ -209,9 +221,7 @@ static bool admit_and_serve(ApiCall *call, Target *target, Error **err)
     call->caller.org_id = view.record.org_id;
     if (target->port != ENVD_PORT)
         return forward(call, target, &view.record, err);
-    return envd_serve(call, &view.record,
-                      is_signed(call, target) || is_opened_by(call, TOKEN_ACCESS, view.record.id),
-                      err);
+    return envd_serve(call, &view.record, id_is_set(call->caller.credential_id), err);
 }
 
 /* To these clients 502 says that the sandbox, or its port, does not answer. */

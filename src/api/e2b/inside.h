@@ -53,14 +53,19 @@ json_t *e2b_find_template(const ApiCall *call, const char *text, Error **err);
 /* The label of the snapshots that have this id. The caller frees. */
 char *e2b_snapshot_label(const char *id);
 
-/* tokens.c. A token holds its sandbox's id, and lasts as long as the sandbox. */
+/* tokens.c. A token holds the ids of its sandbox and of the key that asked for it, and lasts as
+ * long as both. */
 
 typedef enum { TOKEN_ACCESS, TOKEN_TRAFFIC } TokenUse;
-Token e2b_token(const Api *api, TokenUse use, Id sandbox_id);
-/* The sandbox that it opens, or no id. Accepts NULL. */
-Id e2b_token_opens(const Api *api, TokenUse use, const char *token);
-/* Whether the query's signature is that sandbox's. The context is the ApiCall. */
-bool e2b_signature_fits(Id sandbox_id, void *call);
+typedef struct {
+    Id sandbox_id;
+    Id key_id;
+} TokenClaim;
+Token e2b_token(const ApiCall *call, TokenUse use, Id sandbox_id);
+/* No ids unless this server made it. The key may have ended since. Accepts NULL. */
+TokenClaim e2b_token_claim(const Api *api, TokenUse use, const char *token);
+/* The same for the token that made the query's signature. Without an id it tries each sandbox. */
+TokenClaim e2b_signature_claim(const ApiCall *call, Id sandbox_id);
 /* A tag in hex that only this server can make. */
 Token e2b_sign(const Api *api, const char *text);
 /* In constant time. `given` may be NULL. */

@@ -54,9 +54,9 @@ json_t *e2b_access_view(const ApiCall *call, const SandboxRecord *record)
     json_t *view = common_view(record);
 
     json_object_update_new(view, json_pack("{ss ss so}", "envdAccessToken",
-                                           e2b_token(call->api, TOKEN_ACCESS, record->id).text,
+                                           e2b_token(call, TOKEN_ACCESS, record->id).text,
                                            "trafficAccessToken",
-                                           e2b_token(call->api, TOKEN_TRAFFIC, record->id).text,
+                                           e2b_token(call, TOKEN_TRAFFIC, record->id).text,
                                            "domain", domain_for(call->http)));
     return view;
 }
