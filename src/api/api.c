@@ -5,6 +5,7 @@
 #include "api/call.h"
 #include "api/failure.h"
 #include "api/internal.h"
+#include "api/operations/requests.h"
 #include "base/log.h"
 #include "http/stream.h"
 
@@ -132,6 +133,7 @@ static bool find_route(ApiCall *call, Error **err)
     if (!entry)
         return false;
     call->route = entry->route;
+    call->pattern = entry->pattern;
     call->context = entry->context;
     if (!found)
         http_add_header(call->http, "Allow", buffer_text(&allowed));
@@ -144,9 +146,11 @@ static void handle(HttpRequest *http, void *api)
 {
     AUTO_ERROR Error *error = NULL;
     ApiCall call = call_begin(api, http);
+    ApiTrace trace;
 
-    bool served = (find_gate(&call) || find_route(&call, &error)) && access_check(&call, &error) &&
-                  call.route->handler(&call, &error);
+    trace_begin(&trace, &call);
+    bool served = (find_gate(&call) || find_route(&call, &error)) && trace_admit(&trace, &error) &&
+                  access_check(&call, &error) && call.route->handler(&call, &error);
     if (!http_has_replied(http)) {
         if (!error)
             error_fill(&error, ERR_INTERNAL, "the route gave neither a reply nor a reason");
@@ -154,18 +158,23 @@ static void handle(HttpRequest *http, void *api)
         api_failure_reply(&call, api_failure_status(error, shape), shape, error);
     } else if (!served) {
         if (error)
-            log_warning("%s: %s was cut short: %s", call.request_id, http_path(http), error->text);
+            log_warning("%s was cut short: %s", http_path(http), error->text);
         http_stream_abort(http);
     }
     call_conclude(&call, served ? 200 : 500, NULL);
     params_free(&call.params);
     json_decref(call.body);
+    trace_end(&trace);
 }
 
 static void refuse(HttpRequest *http, int status, const Error *error, void *api)
 {
     ApiCall call = call_begin(api, http);
+    ApiTrace trace;
+
+    trace_begin(&trace, &call);
     api_failure_reply(&call, status, shape_of(&call), error);
+    trace_end(&trace);
 }
 
 HttpServer *api_serve(Api *api, const HttpListener *listeners, size_t count, Error **err)

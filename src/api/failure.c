@@ -103,9 +103,8 @@ void api_failure_reply(ApiCall *call, int status, ApiShape shape, const Error *e
     Wording wording = wording_of(error, shape);
 
     if (wording.status >= 500)
-        log_write(status == 500 ? LOG_ERROR : LOG_WARNING, "%s: %s %.256s: %d: %s",
-                  call->request_id, http_method(call->http), http_path(call->http), status,
-                  error->text);
+        log_write(status == 500 ? LOG_ERROR : LOG_WARNING, "%s %.256s: %d: %s",
+                  http_method(call->http), http_path(call->http), status, error->text);
     if (wording.retryable && wording.retry_after)
         http_add_header(call->http, "Retry-After", wording.retry_after);
     if (status == 401)

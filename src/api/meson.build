@@ -1,4 +1,5 @@
 subdir('e2b')
+subdir('operations')
 subdir('space')
 
 api_needs = [auth_dep, http_dep, sandbox_dep, store_dep, dependency('zlib')]
@@ -42,6 +43,7 @@ api_dep = declare_dependency(
     'router.c',
     'tenants.c',
     e2b_sources,
+    operations_sources,
     space_sources,
     dependencies: api_needs,
   ),

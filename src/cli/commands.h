@@ -25,6 +25,8 @@ int command_run_code(const Settings *settings, Error **err);
 int command_record(const Settings *settings, Error **err);
 int command_doctor(const Settings *settings, Error **err);
 int command_destroy(const Settings *settings, Error **err);
+int command_backup(const Settings *settings, Error **err);
+int command_restore(const Settings *settings, Error **err);
 int command_runtime_list(const Settings *settings, Error **err);
 int command_runtime_install(const Settings *settings, Error **err);
 int command_runtime_default(const Settings *settings, Error **err);

@@ -85,6 +85,7 @@ static int run_command(const Command *command, char **argv, char **args, Error *
         return print_help(NULL, command, err);
     log_set_level((LogLevel)settings.log_level);
     log_set_brief(command->bit != COMMAND_SERVE);
+    log_set_json(text_equal(settings.log_format, "json"));
     return command->run(&settings, err);
 }
 

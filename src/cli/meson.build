@@ -1,3 +1,5 @@
+subdir('backup')
+
 cli_needs = [
   api_dep,
   catalog_dep,
@@ -48,6 +50,7 @@ cli_dep = declare_dependency(
     'default_runtime.c',
     'destroy.c',
     'doctor.c',
+    'drain.c',
     'egress/configuration.c',
     'egress/containment.c',
     'egress/decoys.c',
@@ -115,6 +118,7 @@ cli_dep = declare_dependency(
     'tunnel.c',
     'unseen_input.c',
     'uplink.c',
+    backup_sources,
     registry_scripts,
     dependencies: cli_needs,
   ),

@@ -9,21 +9,22 @@
 #include "api/admin/routes.h"
 #include "api/client_address.h"
 #include "api/e2b/e2b.h"
+#include "api/operations/metrics.h"
+#include "api/operations/requests.h"
 #include "api/space/space.h"
 #include "auth/audit.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/supervisor.h"
 #include "base/thread.h"
+#include "cli/drain.h"
 #include "cli/interrupt.h"
 #include "cli/notice.h"
 #include "cli/terminal.h"
 #include "http/public_url.h"
 #include "runtime/machine.h"
 
-#define REQUEST_GRACE (1 * SECOND)
-#define OPERATION_GRACE (20 * SECOND)
-#define START_UP_GRACE (1 * SECOND)
+#define LEAST_GRACE (1 * SECOND)
 
 /* A sandbox never boots: as a VM it is restored, and so has a memory file. */
 static bool is_booted_vm(const Runtime *runtime, Id id)
@@ -55,12 +56,17 @@ static _Noreturn void stop(Server *server, int status)
     server->stopping = true;
     pthread_mutex_lock(&server->lock);
     supervisor_notify(server->supervisor, "STOPPING=1");
+    /* A failure, such as the launcher's end, leaves work in flight nothing to wait for. */
+    bool drains = server->http && status == EXIT_SUCCESS;
+    int64_t deadline = deadline_in(drains ? server->settings->drain_timeout : LEAST_GRACE);
+    if (drains && !server->on_demand)
+        drain_heed_second_signal();
     if (server->http) {
-        api_drain(server->api);
-        http_server_stop(server->http, deadline_in(REQUEST_GRACE));
+        drain_work(server->api, server->service, deadline);
+        http_server_stop(server->http, MAX_OF(deadline, deadline_in(LEAST_GRACE)));
     }
     if (server->service)
-        service_stop(server->service, deadline_in(server->http ? OPERATION_GRACE : START_UP_GRACE));
+        service_stop(server->service, deadline);
     if (!server->http && server->runtime)
         end_booting_guests(server);
     launcher_stop(server->host.launcher);
@@ -146,6 +152,8 @@ static bool serve_api(Server *server, const ServiceConfig *config, Error **err)
     e2b_add_routes(server->api, server->service);
     space_add_routes(server->api, server->service);
     admin_add_egress_routes(server->api, server->service);
+    metrics_add_route(server->api, server->service, server->settings->public_metrics);
+    requests_set_log_level(server->on_demand ? LOG_DEBUG : LOG_INFO);
     server->http = api_serve(server->api, server->listeners, server->listener_count, err);
     if (server->http)
         server->on_ready(server);
@@ -227,12 +235,12 @@ static void *start_up_thread(void *server)
     return NULL;
 }
 
-/* With TLS, SIGHUP does not stop the server. */
+/* Takes the signal, so that a drain sees only a further one. With TLS, SIGHUP does not stop. */
 static bool take_as_reload(Server *server, int signals)
 {
     struct signalfd_siginfo received;
 
-    if (!server->exposure.tls || read(signals, &received, sizeof received) != sizeof received ||
+    if (read(signals, &received, sizeof received) != sizeof received || !server->exposure.tls ||
         received.ssi_signo != SIGHUP)
         return false;
     exposure_reload(&server->exposure, &server->host);

@@ -29,9 +29,15 @@ enum {
     ADMIN_REPORTERS = USER_SETTERS | COMMAND_ADMIN_REPORT | COMMAND_ADMIN_LIST |
                       COMMAND_ADMIN_AUDIT | COMMAND_ADMIN_ADD_ORG | COMMAND_ADMIN_ADD_KEY,
     STATEFUL = CHOOSERS | CLIENTS | ADMIN_REPORTERS | COMMAND_ADMIN_CHANGE | COMMAND_ENV |
-               COMMAND_DOCTOR | COMMAND_DESTROY,
+               COMMAND_DOCTOR | COMMAND_DESTROY | COMMAND_BACKUP | COMMAND_RESTORE,
     EVERY_COMMAND = STATEFUL | INSTALLERS,
 };
+
+static bool check_log_format(const char *text, Error **err)
+{
+    return text_equal(text, "text") || text_equal(text, "json") ||
+           error_set(err, ERR_INVALID, "\"%s\" is neither text nor json", text);
+}
 
 const Setting setting_table[] = {
     { "config", "FILE", SETTING_PATH, AT(config), EVERY_COMMAND,
@@ -39,7 +45,7 @@ const Setting setting_table[] = {
     { "state-dir", "DIR", SETTING_PATH, AT(state_dir), STATEFUL,
       "Where sandboxes, records and credentials are kept", .preset = "/var/lib/berth" },
     { "cache-dir", "DIR", SETTING_PATH, AT(cache_dir),
-      BUILDERS | COMMAND_DOCTOR | INSTALLERS | COMMAND_RUNTIME_LIST,
+      BUILDERS | COMMAND_DOCTOR | INSTALLERS | COMMAND_RUNTIME_LIST | COMMAND_BACKUP,
       "Where the guest kernel, the templates and Firecracker are kept",
       .preset = "/var/cache/berth" },
     { "listen", "HOST:PORT", SETTING_ADDRESSES, AT(listen), COMMAND_SERVE,
@@ -81,6 +87,12 @@ const Setting setting_table[] = {
       .help = "The runtime of a create that names none; else the stored one, or fc" },
     { "log-level", "LEVEL", SETTING_LEVEL, AT(log_level), EVERY_COMMAND,
       "The least level that is logged", .preset = "info" },
+    { "log-format", "FORMAT", SETTING_TEXT, AT(log_format), COMMAND_SERVE,
+      "The form of the log's lines: text or json", "text", .check = check_log_format },
+    { "public-metrics", NULL, SETTING_SWITCH, AT(public_metrics), COMMAND_SERVE,
+      .help = "Serve /metrics without a key" },
+    { "drain-timeout", "DURATION", SETTING_DURATION, AT(drain_timeout), SERVERS,
+      "How long work in flight may go on after SIGTERM", "30s", MILLISECOND, .max = DAY },
     { "pool", "N", SETTING_NUMBER, AT(service.pool_size), COMMAND_SERVE,
       "Sandboxes kept ready for a create", "2", 0, .max = 1024 },
     { "overcommit", "RATIO", SETTING_RATIO, AT(service.overcommit), SERVERS,

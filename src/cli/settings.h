@@ -48,6 +48,8 @@ typedef enum {
     COMMAND_ADMIN_ADD_USER = 1ULL << 53,
     COMMAND_ADMIN_SET_USER = 1ULL << 54,
     COMMAND_ADMIN_ADD_KEY = 1ULL << 55,
+    COMMAND_BACKUP = 1ULL << 56,
+    COMMAND_RESTORE = 1ULL << 57,
 } CommandBit;
 
 enum { LISTENERS_MAX = 16 };
@@ -78,6 +80,9 @@ typedef struct {
     TextList enable_runtime; /* only containers need enabling */
     char *default_runtime;   /* NULL leaves it to the state directory */
     int64_t log_level;
+    char *log_format;
+    bool public_metrics;
+    int64_t drain_timeout;
     DiskRate disk_rate;
     ServiceSettings service;
     TextList trusted_registries;

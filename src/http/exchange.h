@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "http/parser.h"
+#include "http/progress.h"
 #include "http/socket.h"
 
 typedef enum { REPLY_NONE, REPLY_STREAMING, REPLY_DONE, REPLY_CUT, REPLY_UPGRADED } ReplyState;
@@ -21,6 +22,8 @@ struct HttpRequest {
     bool body_failed;
 
     ReplyState reply;
+    atomic_int status;
+    _Atomic int64_t replied_at;
     bool must_close;
     bool write_failed;
     bool is_sized; /* of a stream */

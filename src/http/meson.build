@@ -31,6 +31,7 @@ http_dep = declare_dependency(
     'listener.c',
     'multipart.c',
     'parser.c',
+    'progress.c',
     'public_url.c',
     'relay.c',
     'reply.c',

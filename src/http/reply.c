@@ -94,6 +94,7 @@ static void build_head(HttpRequest *request, int status, const char *content_typ
     if (!request->parser.wants_keep_alive || *request->stopping || !request_can_skip_body(request))
         request->must_close = true;
 
+    progress_note_reply(request, status);
     if (content_type)
         http_add_header(request, "Content-Type", content_type);
     if (request->must_close || request->parser.is_http_1_0)

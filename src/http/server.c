@@ -170,6 +170,7 @@ static void connection_end(Connection *connection)
     pthread_mutex_unlock(&server->mutex);
     socket_close(&connection->socket);
     free(connection);
+    progress_note_connections(-1);
 
     LOCK_SCOPE(&server->mutex);
     if (--server->thread_count == 0)
@@ -214,6 +215,7 @@ static void take_on(HttpServer *server, const HttpListener *listener, int fd)
         evict_oldest(server, PLACE_WAITING);
     move_to(connection, PLACE_WAITING);
     server->thread_count++;
+    progress_note_connections(1);
     pthread_mutex_unlock(&server->mutex);
 
     if (!thread_start("http", serve_connection, connection, NULL, &error)) {

@@ -53,6 +53,7 @@ void http_upgrade(HttpRequest *request, const char *protocol)
     buffer_printf(&request->head, "HTTP/1.1 101 Switching Protocols\r\n%s\r\n",
                   buffer_text(&request->headers));
     request->reply = REPLY_UPGRADED;
+    progress_note_reply(request, 101);
     request->must_close = true;
 
     struct iovec head = { request->head.data, request->head.len };

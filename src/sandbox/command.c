@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "sandbox/channel_relay.h"
 #include "sandbox/commands.h"
+#include "sandbox/metrics.h"
 #include "sandbox/quota/inside.h"
 #include "sandbox/relay.h"
 
@@ -141,6 +142,7 @@ void command_end(Sandbox *sandbox, Command *command)
     *place = command->next;
     sandbox->command_count--;
     charge_output(sandbox, command);
+    metrics_note_command(&command->record);
     command_announce(command);
     command_drop(&command);
 }

@@ -4,6 +4,7 @@
 #include "sandbox/egress/inside.h"
 #include "sandbox/isolation.h"
 #include "sandbox/leases.h"
+#include "sandbox/metrics.h"
 #include "sandbox/quota/inside.h"
 #include "sandbox/steps.h"
 
@@ -66,10 +67,9 @@ static void finish(Sandbox *sandbox, OperationRecord *record, OperationState sta
     record->state = state;
     record->outcome = sandbox->record.state;
     record->completed_at = clock_wall();
+    metrics_note_operation(record, failure);
     if (failure) {
         record->error = error_to_json(failure);
-        log_write(failure->kind == ERR_INTERNAL ? LOG_ERROR : LOG_INFO, "sandbox %s: %s failed: %s",
-                  sandbox->id.text, action_names[record->action], failure->text);
         if (record->origin >= ORIGIN_POLICY)
             sandbox->next_look_at = clock_wall() + POLICY_RETRY_PAUSE;
     }

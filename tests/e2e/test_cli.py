@@ -21,7 +21,8 @@ COMMANDS = [
         f"template {word}"
         for word in ["build", "import", "ls", "inspect", "tag", "pool", "rm", "prune"]
     ),
-    *["serve", "env", "init", *RUNTIME_COMMANDS, "doctor", "destroy", "completion"],
+    *["serve", "env", "init", *RUNTIME_COMMANDS, "doctor"],
+    *["backup", "restore", "destroy", "completion"],
 ]
 LISTED = r"^  ([a-z -]+?) +[A-Z]"
 MANUAL = Path(__file__).resolve().parents[2] / "docs/cli.md"

@@ -90,7 +90,7 @@ bool space_list_builds(ApiCall *call, Error **err)
 static bool keeps_waiting(ApiCall *call, int64_t deadline, const json_t *record)
 {
     return record && !build_has_ended(record) && clock_monotonic() < deadline &&
-           !http_client_gone(call->http) && !http_is_stopping(call->http);
+           !http_client_gone(call->http) && !api_is_draining(call->api);
 }
 
 static bool reply_build(ApiCall *call, Id id, Error **err)

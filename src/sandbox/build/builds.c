@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "sandbox/build/inside.h"
 #include "sandbox/egress/inside.h"
+#include "sandbox/metrics.h"
 #include "sandbox/quota/inside.h"
 
 #define LOG_PIECE (256 * KIB)
@@ -93,6 +94,7 @@ static void commit_failure(Build *build, const Error *failure)
     AUTO_JSON json_t *record =
         final_record(build, build->is_canceled ? OPERATION_CANCELED : OPERATION_FAILED);
 
+    metrics_note_build(build->is_canceled ? OPERATION_CANCELED : OPERATION_FAILED);
     json_object_set_new(record, "error", error_to_json(failure));
     while (!save(build->service->db, build->org_id, record, NULL))
         clock_sleep(200 * MILLISECOND); /* the disk is full */
@@ -151,6 +153,8 @@ static void *work(void *argument)
     /* Whatever failed, it may have been for this reason. */
     if (!build_goes_on(build, &failure) || !template || !commit_success(build, template, &failure))
         commit_failure(build, failure);
+    else
+        metrics_note_build(OPERATION_SUCCEEDED);
     retire(build);
     tag_pools_update(service);
     forget_old(service, org_id);
