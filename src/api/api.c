@@ -4,6 +4,7 @@
 
 #include "api/call.h"
 #include "api/failure.h"
+#include "api/forwarding.h"
 #include "api/internal.h"
 #include "api/operations/requests.h"
 #include "base/log.h"
@@ -116,7 +117,8 @@ static bool find_gate(ApiCall *call)
 
     for (size_t i = 0; i < api->gate_count && !call->route; i++) {
         if (api->gates[i].gate->claims(call->http, api->gates[i].context)) {
-            call->route = &api->gates[i].gate->route;
+            call->gate = api->gates[i].gate;
+            call->route = &call->gate->route;
             call->context = api->gates[i].context;
         }
     }
@@ -150,13 +152,14 @@ static void handle(HttpRequest *http, void *api)
 
     trace_begin(&trace, &call);
     bool served = (find_gate(&call) || find_route(&call, &error)) && trace_admit(&trace, &error) &&
-                  access_check(&call, &error) && call.route->handler(&call, &error);
+                  forwarding_by_name(&call, &error) && access_check(&call, &error) &&
+                  forwarding_by_caller(&call, &error) && call.route->handler(&call, &error);
     if (!http_has_replied(http)) {
         if (!error)
             error_fill(&error, ERR_INTERNAL, "the route gave neither a reply nor a reason");
         ApiShape shape = shape_of(&call);
         api_failure_reply(&call, api_failure_status(error, shape), shape, error);
-    } else if (!served) {
+    } else if (!served && !call.is_forwarded) {
         if (error)
             log_warning("%s was cut short: %s", http_path(http), error->text);
         http_stream_abort(http);

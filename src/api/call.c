@@ -8,13 +8,22 @@
 #include "api/internal.h"
 #include "http/upgrade.h"
 
-const char *api_param(const ApiCall *call, const char *name)
+const char *api_param_if_any(const ApiCall *call, const char *name)
 {
     for (size_t i = 0; i < call->params.count; i++) {
         if (text_equal(call->params.items[i].name, name))
             return call->params.items[i].value;
     }
-    abort();
+    return NULL;
+}
+
+const char *api_param(const ApiCall *call, const char *name)
+{
+    const char *value = api_param_if_any(call, name);
+
+    if (!value)
+        abort();
+    return value;
 }
 
 bool api_param_id(const ApiCall *call, const char *name, const char *prefix, Id *out, Error **err)

@@ -15,6 +15,7 @@ enum {
 
 /* The route's pattern must have that parameter. */
 const char *api_param(const ApiCall *call, const char *name);
+const char *api_param_if_any(const ApiCall *call, const char *name);
 /* `prefix` is such as "sbx_", or "" for a bare UUID. A malformed one is ERR_INVALID. */
 bool api_param_id(const ApiCall *call, const char *name, const char *prefix, Id *out, Error **err);
 /* The first value, or NULL. */

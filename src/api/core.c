@@ -1,5 +1,6 @@
 #include "api/admin/routes.h"
 #include "api/identity/routes.h"
+#include "api/internal.h"
 
 static bool reply_text(ApiCall *call, int status, const char *text)
 {
@@ -16,6 +17,8 @@ static bool get_health(ApiCall *call, Error **err)
 static bool get_readiness(ApiCall *call, Error **err)
 {
     (void)err;
+    if (call->api->cluster && !cluster_has_lease(call->api->cluster))
+        return reply_text(call, 503, "no lease");
     return api_is_draining(call->api) ? reply_text(call, 503, "draining")
                                       : reply_text(call, 200, "ok");
 }

@@ -3,8 +3,10 @@
 
 #include "api/api.h"
 
-typedef struct {
+typedef struct ApiGate {
     bool (*claims)(const HttpRequest *request, void *context);
+    /* In a cluster: as custody_locate, for the sandbox that the request is about. */
+    bool (*locate)(ApiCall *call, Id *node, Error **err);
     ApiRoute route; /* its method and pattern are not read */
 } ApiGate;
 

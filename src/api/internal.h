@@ -5,6 +5,7 @@
 
 #include "api/gate.h"
 #include "api/router.h"
+#include "cluster/cluster.h"
 #include "gateway/address.h"
 #include "store/secret.h"
 
@@ -23,6 +24,8 @@ struct Api {
     size_t proxy_count;
     ApiCheck *check;
     void *check_context;
+    Cluster *cluster; /* these two are NULL on a single host */
+    Service *service;
     atomic_bool draining;
 };
 

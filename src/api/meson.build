@@ -2,7 +2,7 @@ subdir('e2b')
 subdir('operations')
 subdir('space')
 
-api_needs = [auth_dep, http_dep, sandbox_dep, store_dep, dependency('zlib')]
+api_needs = [auth_dep, cluster_dep, http_dep, sandbox_dep, store_dep, dependency('zlib')]
 
 api_dep = declare_dependency(
   dependencies: api_needs,
@@ -10,6 +10,7 @@ api_dep = declare_dependency(
     'api',
     'access.c',
     'admin/egress_routes.c',
+    'admin/node_routes.c',
     'admin/quota_routes.c',
     'admin/routes.c',
     'admin/sandbox_routes.c',
@@ -24,10 +25,12 @@ api_dep = declare_dependency(
     'cursor.c',
     'failure.c',
     'fields.c',
+    'forwarding.c',
     'headers.c',
     'identity/key_routes.c',
     'identity/routes.c',
     'identity/user_routes.c',
+    'operations/cluster_metrics.c',
     'page.c',
     'ports/cdp.c',
     'ports/domain.c',

@@ -4,15 +4,6 @@
 #include "api/space/views.h"
 #include "sandbox/quota/quota.h"
 
-static const char *param_or_null(const ApiCall *call, const char *name)
-{
-    for (size_t i = 0; i < call->params.count; i++) {
-        if (text_equal(call->params.items[i].name, name))
-            return call->params.items[i].value;
-    }
-    return NULL;
-}
-
 /* What is malformed or missing is left to the handler. The words here are the same as its. */
 static bool check_sandbox(const ApiCall *call, Service *service, const char *text, Error **err)
 {
@@ -39,8 +30,8 @@ static bool check_operation(const ApiCall *call, Service *service, const char *t
 
 bool tenant_check(ApiCall *call, void *service, Error **err)
 {
-    const char *sandbox = param_or_null(call, "sandbox_id");
-    const char *operation = param_or_null(call, "operation_id");
+    const char *sandbox = api_param_if_any(call, "sandbox_id");
+    const char *operation = api_param_if_any(call, "operation_id");
 
     if (call->route->access != API_MANAGEMENT && call->route->access != API_E2B_KEY)
         return true;

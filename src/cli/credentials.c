@@ -26,10 +26,12 @@ static bool hand_over(const State *state, Error **err)
     return true;
 }
 
-bool credentials_provide(const State *state, Credentials *out, Error **err)
+bool credentials_provide(const State *state, const Credentials *given, Credentials *out,
+                         Error **err)
 {
-    if (!file_exists(state->dir, STATE_CREDENTIALS)) {
-        Credentials fresh = auth_credentials_generate();
+    if (given ? !credentials_read(state, out, NULL) || !text_equal(out->api_key, given->api_key)
+              : !file_exists(state->dir, STATE_CREDENTIALS)) {
+        Credentials fresh = given ? *given : auth_credentials_generate();
         AUTO_JSON json_t *document = auth_credentials_to_json(&fresh);
         if (!json_file_write(state->dir, STATE_CREDENTIALS, document, 0600, err))
             return error_wrap(err, "%s", state->path);

@@ -31,6 +31,20 @@ bool host_give_to_server(int dir, const char *name, Error **err)
            error_errno(err, "give the directory %s to the server", name);
 }
 
+bool listen_patiently(const char *address, HttpListener *listener, Error **err)
+{
+    int64_t deadline = deadline_in(500 * MILLISECOND);
+
+    for (;;) {
+        AUTO_ERROR Error *failure = NULL;
+        if (http_listen(address, listener, &failure))
+            return true;
+        if (failure->kind != ERR_CONFLICT || clock_monotonic() > deadline)
+            return error_move(err, &failure);
+        clock_sleep(10 * MILLISECOND);
+    }
+}
+
 static bool open_directories(Host *host, int state_dir, Error **err)
 {
     return (host->disks_dir = volume_open(state_dir, err)) >= 0 &&
@@ -64,7 +78,8 @@ bool host_enter(Host *host, const State *state, const Settings *settings, Error 
     if (settings_allow_containers(settings))
         host->launches.agent = template_agent();
     host->launcher = launcher_start(state->dir, &host->launches, err);
-    if (!host->launcher)
+    if (!host->launcher ||
+        (settings->node.database && !(host->fence = fence_start(state->dir, err))))
         return false;
     host->jails_dir = file_open(state->dir, JAILS_DIR, O_RDONLY | O_DIRECTORY, err);
     umask(077);

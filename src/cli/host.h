@@ -2,12 +2,15 @@
 #pragma once
 
 #include "cli/state.h"
+#include "http/listener.h"
+#include "launcher/fence.h"
 
 typedef struct {
     VmmList vmms;
     LauncherConfig launches;
     TemplateCatalog *catalog;
     Launcher *launcher;
+    Fence *fence; /* a node's */
     int disks_dir;
     int data_dir;
     int jails_dir;
@@ -17,6 +20,9 @@ typedef struct {
 void host_raise_file_limit(void);
 /* `name` is for the error. */
 bool host_give_to_server(int dir, const char *name, Error **err);
+
+/* http_listen, but a killed server's sockets close only a moment after its lock is free. */
+bool listen_patiently(const char *address, HttpListener *listener, Error **err);
 
 /* As root, with the template built. What it opens lasts until the process exits. */
 bool host_open(Host *host, const State *state, const char *cache_dir, Error **err);

@@ -7,28 +7,12 @@
 #include "cli/privilege.h"
 #include "cli/server.h"
 #include "cli/terminal.h"
-
-/* A killed server's sockets close a moment after its lock is free. */
-#define PORT_WAIT (500 * MILLISECOND)
+#include "store/seal.h"
 
 static void exit_now(int number)
 {
     (void)number;
     _exit(EXIT_SUCCESS);
-}
-
-static bool listen_on(const char *address, HttpListener *listener, Error **err)
-{
-    int64_t deadline = deadline_in(PORT_WAIT);
-
-    for (;;) {
-        AUTO_ERROR Error *failure = NULL;
-        if (http_listen(address, listener, &failure))
-            return true;
-        if (failure->kind != ERR_CONFLICT || clock_monotonic() > deadline)
-            return error_move(err, &failure);
-        clock_sleep(10 * MILLISECOND);
-    }
 }
 
 static bool bind_listeners(Server *server, Error **err)
@@ -37,7 +21,7 @@ static bool bind_listeners(Server *server, Error **err)
 
     for (; server->listener_count < addresses->count; server->listener_count++) {
         size_t next = server->listener_count;
-        if (!listen_on(addresses->items[next], &server->listeners[next], err))
+        if (!listen_patiently(addresses->items[next], &server->listeners[next], err))
             return false;
     }
     return true;
@@ -69,6 +53,20 @@ bool server_claim(Server *server, Error **err)
            state_mark(state, err);
 }
 
+/* A node's come from the cluster's key, so that all nodes have the same. */
+static bool provide_secrets(Server *server, Error **err)
+{
+    const State *state = &server->state;
+    Secret *seal_key = &server->egress.config.seal_key;
+
+    if (!settings_make_a_node(server->settings))
+        return (seal_key_provide(state->dir, STATE_SEAL_KEY, seal_key, err) ||
+                error_wrap(err, "%s", state->path)) &&
+               credentials_provide(state, NULL, &server->credentials, err);
+    Credentials derived = cluster_key_credentials(&server->node.key);
+    return credentials_provide(state, &derived, &server->credentials, err);
+}
+
 bool server_prepare(Server *server, Error **err)
 {
     const Settings *settings = server->settings;
@@ -77,14 +75,15 @@ bool server_prepare(Server *server, Error **err)
 
     server->exposure.is_for_others = !server->on_demand;
     /* The ports come early, so that a taken one does not show only after a template's build. */
-    return choose_default(server, err) && bind_listeners(server, err) &&
+    return choose_default(server, err) && node_open(&server->node, settings, state, err) &&
+           bind_listeners(server, err) &&
            exposure_open(&server->exposure, settings, state, &server->host, server->listeners,
                          server->listener_count, err) &&
            template_prepare(&source, "seed", err) &&
-           egress_setup_open(&server->egress, settings, state, &server->host, server->listeners,
+           egress_setup_open(&server->egress, settings, &server->host, server->listeners,
                              server->listener_count, err) &&
            host_open(&server->host, state, settings->cache_dir, err) &&
-           credentials_provide(state, &server->credentials, err) &&
+           provide_secrets(server, err) &&
            announcement_write(state, server->listeners, server->listener_count, &server->exposure,
                               server->on_demand, err) &&
            host_enter(&server->host, state, settings, err);

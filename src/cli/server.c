@@ -7,8 +7,10 @@
 #include <sys/stat.h>
 
 #include "api/admin/routes.h"
+#include "api/admin/service_routes.h"
 #include "api/client_address.h"
 #include "api/e2b/e2b.h"
+#include "api/forwarding.h"
 #include "api/operations/metrics.h"
 #include "api/operations/requests.h"
 #include "api/space/space.h"
@@ -58,9 +60,11 @@ static _Noreturn void stop(Server *server, int status)
     supervisor_notify(server->supervisor, "STOPPING=1");
     /* A failure, such as the launcher's end, leaves work in flight nothing to wait for. */
     bool drains = server->http && status == EXIT_SUCCESS;
-    int64_t deadline = deadline_in(drains ? server->settings->drain_timeout : LEAST_GRACE);
     if (drains && !server->on_demand)
         drain_heed_second_signal();
+    if (drains && server->node.cluster)
+        cluster_leave(server->node.cluster, deadline_in(server->settings->node.drain_on_stop));
+    int64_t deadline = deadline_in(drains ? server->settings->drain_timeout : LEAST_GRACE);
     if (server->http) {
         drain_work(server->api, server->service, deadline);
         http_server_stop(server->http, MAX_OF(deadline, deadline_in(LEAST_GRACE)));
@@ -71,6 +75,15 @@ static _Noreturn void stop(Server *server, int status)
         end_booting_guests(server);
     launcher_stop(server->host.launcher);
     _exit(status);
+}
+
+static _Noreturn void fail(Server *server, const Error *failure)
+{
+    if (!server->stopping && log_is_json())
+        log_error("%s", failure->text);
+    else if (!server->stopping)
+        say("%s", failure->text);
+    stop(server, server->stopping ? EXIT_SUCCESS : EXIT_FAILURE);
 }
 
 static Auth *open_auth(const Server *server, Db *db, Error **err)
@@ -141,6 +154,7 @@ static bool warm_up(Server *server, Error **err)
 static bool serve_api(Server *server, const ServiceConfig *config, Error **err)
 {
     LOCK_SCOPE(&server->lock);
+    Cluster *cluster = server->node.cluster;
 
     server->api = api_new(config->db, config->auth, err);
     if (!server->api)
@@ -154,27 +168,70 @@ static bool serve_api(Server *server, const ServiceConfig *config, Error **err)
     admin_add_egress_routes(server->api, server->service);
     metrics_add_route(server->api, server->service, server->settings->public_metrics);
     requests_set_log_level(server->on_demand ? LOG_DEBUG : LOG_INFO);
-    server->http = api_serve(server->api, server->listeners, server->listener_count, err);
+    admin_add_node_routes(server->api, cluster);
+    api_join_cluster(server->api, cluster, server->service);
+    server->listeners[server->listener_count] = server->node.listener;
+    /* Before any client can ask, so that a ready node is one that takes sandboxes. */
+    if (cluster && !cluster_serve(cluster, server->service, err))
+        return false;
+    server->http =
+        api_serve(server->api, server->listeners, server->listener_count + (cluster != NULL), err);
     if (server->http)
         server->on_ready(server);
     return server->http != NULL;
 }
 
-/* Recovery removes what no record claims, which with new records would be everything. */
-static bool check_records_exist(const Host *host, Error **err)
+static bool find_disks(const Host *host, bool *has_any, Error **err)
 {
     AUTO_NAMES char **disks = dir_list(host->disks_dir, ".", err);
+
+    *has_any = false;
+    for (char **name = disks; name && *name; name++)
+        *has_any |= id_is_set(id_of(*name));
+    return disks != NULL;
+}
+
+/* Recovery removes what no record claims, which with new records would be everything. */
+static Db *open_records(Server *server, Error **err)
+{
+    const Host *host = &server->host;
+    bool *has_disks = &server->node.config.is_known;
     struct stat records;
 
-    if (fstatat(host->data_dir, STATE_RECORDS, &records, 0) == 0 && records.st_size > 0)
+    if (!find_disks(host, has_disks, err))
+        return NULL;
+    if (settings_make_a_node(server->settings))
+        return node_connect(&server->node, server->settings, &server->stopping,
+                            &server->egress.config.seal_key, err);
+    if (!*has_disks ||
+        (fstatat(host->data_dir, STATE_RECORDS, &records, 0) == 0 && records.st_size > 0))
+        return db_open(host->data_dir, STATE_RECORDS, err);
+    error_fill(err, ERR_PRECONDITION,
+               "the state directory has disks, but its " STATE_DATA "/" STATE_RECORDS
+               " is missing or empty; put it back, or run `berth destroy`");
+    return NULL;
+}
+
+static void fail_as_node(void *server, const Error *cause)
+{
+    fail(server, cause);
+}
+
+static bool join_cluster(Server *server, ServiceConfig *config, Error **err)
+{
+    NodeSetup *node = &server->node;
+
+    if (!settings_make_a_node(server->settings))
         return true;
-    for (char **name = disks; name && *name; name++) {
-        if (id_is_set(id_of(*name)))
-            return error_set(err, ERR_PRECONDITION,
-                             "the state directory has disks, but its " STATE_DATA "/" STATE_RECORDS
-                             " is missing or empty; put it back, or run `berth destroy`");
-    }
-    return disks != NULL;
+    node->config.db = config->db;
+    node->config.fence = server->host.fence;
+    node->config.runtime = server->runtime;
+    node->config.fail = fail_as_node;
+    node->config.context = server;
+    node->cluster = cluster_join(&node->config, err);
+    config->objects = &node->objects;
+    config->membership = node->cluster ? cluster_membership(node->cluster) : NULL;
+    return node->cluster != NULL;
 }
 
 static bool start_engines(Server *server, ServiceConfig *config, Error **err)
@@ -188,8 +245,8 @@ static bool start_engines(Server *server, ServiceConfig *config, Error **err)
     /* Until it is ready, a run's server writes to that run's standard error. */
     if (!server->on_demand)
         log_caveats(server, why_emulated);
-    if (!open_service(server, config, err) || !warm_up(server, err) ||
-        !serve_api(server, config, err))
+    if (!join_cluster(server, config, err) || !open_service(server, config, err) ||
+        !warm_up(server, err) || !serve_api(server, config, err))
         return false;
     if (server->on_demand)
         log_caveats(server, why_emulated);
@@ -210,20 +267,10 @@ static bool start_up(Server *server, Error **err)
     config.settings.keeps_tag_pools = !server->on_demand;
     config.settings.trusted_registries = server->settings->trusted_registries.items;
     config.settings.trusted_registry_count = server->settings->trusted_registries.count;
-    return check_records_exist(&server->host, err) &&
-           (config.db = db_open(config.data_dir, STATE_RECORDS, err)) &&
+    return (config.db = open_records(server, err)) &&
            (config.auth = open_auth(server, config.db, err)) &&
            auth_bootstrap(config.auth, &server->credentials, err) &&
            (config.runtime = open_runtime(server, err)) && start_engines(server, &config, err);
-}
-
-static _Noreturn void fail(Server *server, const Error *failure)
-{
-    if (!server->stopping && log_is_json())
-        log_error("%s", failure->text);
-    else if (!server->stopping)
-        say("%s", failure->text);
-    stop(server, server->stopping ? EXIT_SUCCESS : EXIT_FAILURE);
 }
 
 static void *start_up_thread(void *server)

@@ -7,6 +7,7 @@
 #include "cli/default_runtime.h"
 #include "cli/egress/configuration.h"
 #include "cli/exposure.h"
+#include "cli/node.h"
 
 typedef struct Server Server;
 
@@ -16,10 +17,11 @@ struct Server {
     Host host;
     DefaultRuntime default_runtime;
     Credentials credentials;
-    HttpListener listeners[LISTENERS_MAX];
+    HttpListener listeners[LISTENERS_MAX + 1]; /* a node's own comes after the counted ones */
     size_t listener_count;
     Exposure exposure;
     EgressSetup egress;
+    NodeSetup node;
     bool on_demand; /* started by `berth run` */
     int supervisor; /* for supervisor_notify */
     void (*on_ready)(Server *server);

@@ -50,6 +50,8 @@ typedef enum {
     COMMAND_ADMIN_ADD_KEY = 1ULL << 55,
     COMMAND_BACKUP = 1ULL << 56,
     COMMAND_RESTORE = 1ULL << 57,
+    COMMAND_ADMIN_DRAIN = 1ULL << 58,
+    COMMAND_MOVE = 1ULL << 59,
 } CommandBit;
 
 enum { LISTENERS_MAX = 16 };
@@ -97,6 +99,16 @@ typedef struct {
         AwsConfig aws; /* but for its prefixes */
         TextList aws_prefixes;
     } egress;
+    struct {
+        char *database;
+        BlobConfig objects; /* but for its key */
+        char *key_file;
+        char *name;
+        char *listen;
+        char *address;
+        int64_t lease;
+        int64_t drain_on_stop;
+    } node;
 
     bool help;
     bool wait;

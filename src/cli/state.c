@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "base/file.h"
+#include "launcher/fence.h"
 
 #define DYING_WAIT (30 * SECOND)
 #define RIVAL_WAIT (100 * MILLISECOND)
@@ -27,10 +28,10 @@ bool state_open_lock(State *state, Error **err)
 bool state_owns_name(const char *name)
 {
     static const char *const names[] = {
-        STATE_MARKER,    STATE_SERVER, STATE_CREDENTIALS, STATE_LOG,
-        STATE_TEMPLATES, STATE_DATA,   LOCK_FILE,         JAILS_DIR,
-        "disks",         "disks.img",  VMMS_DIR,          STATE_RUNTIME,
-        STATE_NOTICE,    STATE_TLS,    STATE_SEAL_KEY,    STATE_RESTORING,
+        STATE_MARKER,    STATE_SERVER,  STATE_CREDENTIALS, STATE_LOG, STATE_TEMPLATES,
+        STATE_DATA,      LOCK_FILE,     JAILS_DIR,         "disks",   "disks.img",
+        VMMS_DIR,        STATE_RUNTIME, STATE_NOTICE,      STATE_TLS, STATE_SEAL_KEY,
+        STATE_RESTORING, STATE_NODE,    FENCE_FILE,
     };
 
     for (size_t i = 0; i < COUNT_OF(names); i++) {

@@ -13,6 +13,7 @@
 #define STATE_TEMPLATES "templates"
 #define STATE_TLS "tls"
 #define STATE_SEAL_KEY "seal-key.json"
+#define STATE_NODE "node.json"
 #define STATE_DATA "data"
 #define STATE_RECORDS "records.db" /* in STATE_DATA */
 #define STATE_RESTORING "restoring"

@@ -5,6 +5,7 @@
 
 #include "http/parser.h"
 #include "http/progress.h"
+#include "http/relay.h"
 #include "http/socket.h"
 
 typedef enum { REPLY_NONE, REPLY_STREAMING, REPLY_DONE, REPLY_CUT, REPLY_UPGRADED } ReplyState;
@@ -20,6 +21,11 @@ struct HttpRequest {
     uint64_t body_len;   /* so far */
     int64_t body_waited; /* time spent waiting for it */
     bool body_failed;
+    struct {
+        int hops; /* 0 if it came from the client itself */
+        bool is_secure;
+        char address[HTTP_ADDRESS_SIZE];
+    } forwarded;
 
     ReplyState reply;
     atomic_int status;

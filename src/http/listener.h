@@ -11,6 +11,7 @@ typedef struct {
     int port;                  /* the real one, also where 0 was asked for */
     Tls *tls;                  /* borrowed. With it the port speaks both TLS and plain HTTP */
     bool requires_tls;         /* of clients on other hosts */
+    bool is_for_peers; /* its TLS has a shared key, and it takes only what http_forward sends */
 } HttpListener;
 
 /* `address` is HOST:PORT or [IPV6]:PORT. A bad one is ERR_INVALID, a taken one ERR_CONFLICT. */

@@ -28,6 +28,8 @@ http_dep = declare_dependency(
   link_with: static_library(
     'http',
     'certificate.c',
+    'dial.c',
+    'forward.c',
     'listener.c',
     'multipart.c',
     'parser.c',

@@ -22,8 +22,10 @@ void http_peer_address(const HttpRequest *request, char out[HTTP_ADDRESS_SIZE])
     struct sockaddr *address = (struct sockaddr *)&peer;
     socklen_t size = sizeof peer;
 
-    if (getpeername(request->socket->fd, address, &size) < 0 ||
-        getnameinfo(address, size, out, HTTP_ADDRESS_SIZE, NULL, 0, NI_NUMERICHOST) != 0)
+    if (request->forwarded.hops)
+        text_copy(out, HTTP_ADDRESS_SIZE, request->forwarded.address);
+    else if (getpeername(request->socket->fd, address, &size) < 0 ||
+             getnameinfo(address, size, out, HTTP_ADDRESS_SIZE, NULL, 0, NI_NUMERICHOST) != 0)
         text_copy(out, HTTP_ADDRESS_SIZE, "unknown");
 }
 

@@ -196,7 +196,7 @@ bool http_client_gone(HttpRequest *request)
 
 bool http_is_secure(const HttpRequest *request)
 {
-    return request->socket->tls != NULL;
+    return request->forwarded.hops ? request->forwarded.is_secure : request->socket->tls != NULL;
 }
 
 bool http_is_stopping(const HttpRequest *request)

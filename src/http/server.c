@@ -13,6 +13,7 @@
 #include "base/log.h"
 #include "base/thread.h"
 #include "http/exchange.h"
+#include "http/forward.h"
 
 enum { CONNECTIONS_DEFAULT = 4096 };
 
@@ -120,6 +121,13 @@ static bool exchange(Connection *connection, HttpRequest *request)
         !socket_is_local(&connection->socket)) {
         error_fill(&error, ERR_INVALID, "from another host, this server takes only https");
         refuse(service, request, 400, error);
+        return true;
+    }
+
+    if (connection->listener && connection->listener->is_for_peers &&
+        !(connection->socket.tls && forward_receive(request))) {
+        error_fill(&error, ERR_FORBIDDEN, "this port is only for the other nodes of the cluster");
+        refuse(service, request, 403, error);
         return true;
     }
 

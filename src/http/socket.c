@@ -59,20 +59,11 @@ static short awaited_by_tls(Socket *socket, int result)
     return 0;
 }
 
-bool socket_negotiate(Socket *socket, Tls *tls, int64_t idle_timeout, int64_t handshake_timeout)
+bool socket_shake_hands(Socket *socket, Tls *tls, bool accepts, int64_t deadline)
 {
-    uint8_t first;
-
-    if (!fd_wait(socket->fd, POLLIN, deadline_in(idle_timeout)) ||
-        recv(socket->fd, &first, 1, MSG_PEEK | MSG_DONTWAIT) != 1)
-        return false;
-    if (first != SSL3_RT_HANDSHAKE)
-        return true;
-
-    int64_t deadline = deadline_in(handshake_timeout);
     socket->tls = fcntl(socket->fd, F_SETFL, O_NONBLOCK) == 0 ? tls_begin(tls, socket->fd) : NULL;
     while (socket->tls && clock_monotonic() < deadline) {
-        int result = SSL_accept(socket->tls);
+        int result = accepts ? SSL_accept(socket->tls) : SSL_connect(socket->tls);
         if (result == 1)
             return true;
         short events = awaited_by_tls(socket, result);
@@ -81,6 +72,16 @@ bool socket_negotiate(Socket *socket, Tls *tls, int64_t idle_timeout, int64_t ha
     }
     socket->is_broken = true;
     return false;
+}
+
+bool socket_negotiate(Socket *socket, Tls *tls, int64_t idle_timeout, int64_t handshake_timeout)
+{
+    uint8_t first;
+
+    return fd_wait(socket->fd, POLLIN, deadline_in(idle_timeout)) &&
+           recv(socket->fd, &first, 1, MSG_PEEK | MSG_DONTWAIT) == 1 &&
+           (first != SSL3_RT_HANDSHAKE ||
+            socket_shake_hands(socket, tls, true, deadline_in(handshake_timeout)));
 }
 
 bool socket_is_local(const Socket *socket)

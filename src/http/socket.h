@@ -19,6 +19,7 @@ typedef enum { SOCKET_OK, SOCKET_TIMEOUT, SOCKET_CLOSED } SocketResult;
 Socket socket_of(int fd);
 void socket_close(Socket *socket);
 
+bool socket_shake_hands(Socket *socket, Tls *tls, bool accepts, int64_t deadline);
 /* Waits for the first byte and, if it starts TLS, does the handshake. False if that fails. */
 bool socket_negotiate(Socket *socket, Tls *tls, int64_t idle_timeout, int64_t handshake_timeout);
 /* Whether the peer is on this host. */

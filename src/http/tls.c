@@ -3,11 +3,15 @@
 #include <openssl/err.h>
 #include <openssl/pem.h>
 #include <openssl/ssl.h>
+#include <string.h>
 
 #include "base/thread.h"
 
 /* For TLS 1.2; all of 1.3's are fine. */
 #define CIPHERS "ECDHE+AESGCM:ECDHE+CHACHA20"
+#define MODES                                                                                      \
+    (SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_RELEASE_BUFFERS | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER)
+#define KEY_NAME "berth-node-1"
 
 struct Tls {
     pthread_mutex_t lock;
@@ -65,8 +69,7 @@ static SSL_CTX *make_context(Bytes chain, Bytes key, Error **err)
         tls_fail("set up TLS", err);
     } else if (use_chain(context, chain, err) && use_key(context, key, err)) {
         SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION | SSL_OP_CIPHER_SERVER_PREFERENCE);
-        SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_RELEASE_BUFFERS |
-                                      SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
+        SSL_CTX_set_mode(context, MODES);
         return context;
     }
     SSL_CTX_free(context);
@@ -79,6 +82,45 @@ Tls *tls_new(Bytes chain, Bytes key, Error **err)
 
     *tls = (Tls){ PTHREAD_MUTEX_INITIALIZER, make_context(chain, key, err) };
     return tls->context ? TAKE(tls) : NULL;
+}
+
+static unsigned give_key(SSL *connection, const char *identity, unsigned char *out, unsigned size)
+{
+    if (size < TLS_KEY_SIZE || !text_equal(identity, KEY_NAME))
+        return 0;
+    memcpy(out, SSL_CTX_get_app_data(SSL_get_SSL_CTX(connection)), TLS_KEY_SIZE);
+    return TLS_KEY_SIZE;
+}
+
+static unsigned offer_key(SSL *connection, const char *hint, char *identity, unsigned identity_size,
+                          unsigned char *out, unsigned size)
+{
+    (void)hint;
+    text_copy(identity, identity_size, KEY_NAME);
+    return give_key(connection, identity, out, size);
+}
+
+Tls *tls_new_shared(const uint8_t key[TLS_KEY_SIZE], Error **err)
+{
+    SSL_CTX *context = SSL_CTX_new(TLS_method());
+
+    if (!context || !SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) ||
+        !SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256") ||
+        !SSL_CTX_set_num_tickets(context, 0) || !SSL_CTX_set_app_data(context, (void *)key)) {
+        tls_fail("set up TLS", err);
+        SSL_CTX_free(context);
+        return NULL;
+    }
+    SSL_CTX_set_psk_server_callback(context, give_key);
+    SSL_CTX_set_psk_client_callback(context, offer_key);
+    /* No authority is trusted, so a server that shows a certificate in place of the key fails. */
+    SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
+    SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
+    SSL_CTX_set_mode(context, MODES);
+
+    Tls *tls = xcalloc(1, sizeof *tls);
+    *tls = (Tls){ PTHREAD_MUTEX_INITIALIZER, context };
+    return tls;
 }
 
 bool tls_replace(Tls *tls, Bytes chain, Bytes key, Error **err)

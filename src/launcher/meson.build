@@ -17,6 +17,7 @@ launcher_dep = declare_dependency(
     'container/templates.c',
     'container/users.c',
     'dead_end.c',
+    'fence.c',
     'firecracker_jail.c',
     'gateway_jail.c',
     'jail.c',

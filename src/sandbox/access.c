@@ -21,6 +21,8 @@ static bool is_asleep(const Sandbox *sandbox)
 
 static bool will_run(const Sandbox *sandbox)
 {
+    if (sandbox->has_left)
+        return false;
     switch (sandbox->shown) {
     case SANDBOX_CREATING:
     case SANDBOX_RUNNING:
@@ -28,6 +30,8 @@ static bool will_run(const Sandbox *sandbox)
     case SANDBOX_RESTORING:
     case SANDBOX_STARTING:
         return true;
+    case SANDBOX_STOPPING:
+        return sandbox->is_drained;
     case SANDBOX_STOPPED:
         return has_queued(sandbox, ACTION_START);
     default:
@@ -44,7 +48,7 @@ static bool wakes_on(const Sandbox *sandbox, Activity activity)
     policy_from_json(sandbox->record.policy, &policy);
     return policy.wakes_on_access || (policy.wakes_on_command && activity == ACTIVITY_COMMAND) ||
            sandbox->record.evicted ||
-           (sandbox->queue && sandbox->queue->record.origin == ORIGIN_PRESSURE);
+           (sandbox->queue && sandbox->queue->record.origin >= ORIGIN_PRESSURE);
 }
 
 bool access_request(Sandbox *sandbox, Activity activity, Error **err)

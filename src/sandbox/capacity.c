@@ -172,6 +172,17 @@ bool capacity_allows_pool(Capacity *capacity)
     return has_free(capacity, 2 * CLONE_BYTES, capacity->reserve, NULL);
 }
 
+json_t *capacity_describe(Capacity *capacity)
+{
+    LOCK_SCOPE(&capacity->lock);
+    return json_pack("{sI sI sI sb}", "promised_mib", (json_int_t)capacity->promised_mib,
+                     "memory_total_mib", (json_int_t)(capacity->host.total / MIB),
+                     "memory_free_mib", (json_int_t)(capacity->host.available / MIB), "has_room",
+                     has_free(capacity, CLONE_BYTES, capacity->reserve, NULL) &&
+                         can_promise(capacity, DEFAULT_MEMORY_MIB, 0, NULL) &&
+                         !capacity->disk_is_short);
+}
+
 bool capacity_disk_is_short(const Capacity *capacity)
 {
     return capacity->disk_is_short;

@@ -25,5 +25,8 @@ void capacity_release(Sandbox *sandbox);
 bool capacity_allows_boot(Capacity *capacity, int64_t memory_mib, Error **err);
 bool capacity_allows_pool(Capacity *capacity);
 
+/* The members of custody_load that are about memory. */
+json_t *capacity_describe(Capacity *capacity);
+
 /* Whether bulk output should wait, to leave the disk's last space to records. */
 bool capacity_disk_is_short(const Capacity *capacity);

@@ -4,6 +4,7 @@
 #include "sandbox/relay.h"
 #include "sandbox/snapshots.h"
 #include "sandbox/steps.h"
+#include "sandbox/templates/inside.h"
 
 /* From the disk of a sandbox that has no machine. */
 static bool capture_resting_disk(Sandbox *sandbox, Id id, Snapshot *out, Error **err)
@@ -73,6 +74,7 @@ static bool commit_checkpoint(Sandbox *sandbox, const OperationRecord *operation
 {
     LOCK_SCOPE(&sandbox->lock);
     AUTO_SANDBOX_RECORD SandboxRecord draft = sandbox_draft_for(sandbox, operation);
+    AUTO_JSON json_t *hardware = members_to_json(hardware_members, &snapshot->hardware);
     SnapshotRecord record = {
         .id = snapshot->id,
         .org_id = draft.org_id,
@@ -91,11 +93,15 @@ static bool commit_checkpoint(Sandbox *sandbox, const OperationRecord *operation
         .memory_mib = draft.memory_mib,
         .disk_mib = draft.disk_mib,
         .commands = commands,
+        .hardware = hardware,
         .created_at = operation->started_at,
     };
     Service *service = sandbox->service;
     AUTO_ROLLBACK DbTransaction *transaction = db_begin(service->db, DB_DURABLE, err);
 
+    /* A build's steps stay where they were made. */
+    if (!id_equal(draft.org_id, BUILDERS))
+        record.node_id = service->node_id;
     draft.checkpointed_at = draft.updated_at;
     return transaction && charge_snapshot(service, &record, err) &&
            snapshot_record_save(service->db, &record, err) &&
@@ -117,6 +123,7 @@ bool step_checkpoint(Sandbox *sandbox, OperationRecord *operation, Error **err)
         snapshot_remove(service->runtime, operation->snapshot_id, NULL);
         return false;
     }
+    service->has_unsent_snapshots = true;
     snapshots_drop_old_periodic(service, sandbox->id);
     return true;
 }

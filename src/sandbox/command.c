@@ -5,23 +5,46 @@
 #include "base/log.h"
 #include "sandbox/channel_relay.h"
 #include "sandbox/commands.h"
+#include "sandbox/custody/inside.h"
 #include "sandbox/metrics.h"
 #include "sandbox/quota/inside.h"
 #include "sandbox/relay.h"
 
+static bool open_journal(const Service *service, Command *command, Error **err)
+{
+    const CommandRecord *record = &command->record;
+    AUTO_FREE char *name = xasprintf("%s/%s", record->sandbox_id.text, record->id.text);
+
+    if (!journal_open(&command->journal, service->journals_dir, name, err))
+        return false;
+    command->received = MAX_OF(command->journal.end_offset, (uint64_t)record->first_offset);
+    command->acknowledged = command->received;
+    return true;
+}
+
+bool commands_reopen_journals(Sandbox *sandbox, Error **err)
+{
+    for (Command *command = sandbox->commands; command; command = command->next) {
+        if (command->journal.fd >= 0)
+            continue;
+        journal_free(&command->journal);
+        if (!open_journal(sandbox->service, command, err))
+            return false;
+        command_announce(command);
+    }
+    return true;
+}
+
 Command *command_load(Service *service, CommandRecord *record, Error **err)
 {
-    AUTO_FREE char *name = xasprintf("%s/%s", record->sandbox_id.text, record->id.text);
     Command *command = xcalloc(1, sizeof *command);
 
     *command = (Command){ .record = *record, .references = 1, .changed = PTHREAD_COND_INITIALIZER };
     *record = (CommandRecord){ 0 };
-    if (!journal_open(&command->journal, service->journals_dir, name, err)) {
+    if (!open_journal(service, command, err)) {
         command_drop(&command);
         return NULL;
     }
-    command->received = MAX_OF(command->journal.end_offset, (uint64_t)command->record.first_offset);
-    command->acknowledged = command->received;
     /* A power cut can take the end of a journal whose command is on record as ended. */
     command->record.output_lost |=
         (int64_t)command->received - command->record.first_offset < command->record.output_bytes;
@@ -82,7 +105,7 @@ bool command_save(Sandbox *sandbox, Command *command, Error **err)
         if (!record->stderr_sha256 && journal_digest(&command->journal, STREAM_STDERR, digest))
             record->stderr_sha256 = xstrdup(digest);
     }
-    return save_lazily(sandbox->service->db, &command->record, err);
+    return custody_check(sandbox, err) && save_lazily(sandbox->service->db, &command->record, err);
 }
 
 void command_announce(Command *command)
@@ -110,7 +133,7 @@ bool command_revoke(Sandbox *sandbox, Id id, Error **err)
         command_abandon(&record, "this session was revoked before it started");
     record.is_revoked = true;
     record.updated_at = clock_wall();
-    if (!command_record_save(sandbox->service->db, &record, err))
+    if (!custody_check(sandbox, err) || !command_record_save(sandbox->service->db, &record, err))
         return false;
     if (command) {
         command->record.is_revoked = true;
@@ -141,8 +164,10 @@ void command_end(Sandbox *sandbox, Command *command)
         place = &(*place)->next;
     *place = command->next;
     sandbox->command_count--;
-    charge_output(sandbox, command);
-    metrics_note_command(&command->record);
+    if (!sandbox->has_left) {
+        charge_output(sandbox, command);
+        metrics_note_command(&command->record);
+    }
     command_announce(command);
     command_drop(&command);
 }
@@ -185,6 +210,7 @@ static bool reconcile_record(const void *stored, void *context)
         command_enlist(sandbox, command);
     } else if (command) {
         mark_stopped(&command->record, reconciling->reason);
+        command->record.output_lost |= id_is_set(sandbox->record.stranded_on);
         command_save(sandbox, command, &failure);
     }
     command_drop(&command);

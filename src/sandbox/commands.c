@@ -100,9 +100,13 @@ static bool record_new(Sandbox *sandbox, const CommandRecord *wanted,
 bool commands_create(Service *service, const CommandRecord *wanted, const Idempotency *idempotency,
                      CommandRecord *out, Token *token, Error **err)
 {
+    AUTO_ERROR Error *absence = NULL;
     AUTO_SANDBOX Sandbox *sandbox =
-        registry_find(service, wanted->org_id, wanted->sandbox_id, NULL);
+        registry_find(service, wanted->org_id, wanted->sandbox_id, &absence);
     AUTO_JSON json_t *earlier = NULL;
+
+    if (absence && absence->kind != ERR_NOT_FOUND)
+        return error_move(err, &absence);
 
     /* Twins name the same sandbox, so its lock puts them in order. */
     if (sandbox)

@@ -27,6 +27,7 @@ typedef struct Vault Vault;
 
 struct Service {
     ServiceSettings settings;
+    const Membership *membership;
     Db *db;
     Auth *auth;
     Runtime *runtime;
@@ -43,6 +44,7 @@ struct Service {
     Id node_id;   /* none on a single host */
     atomic_bool stopping;
     atomic_int busy_workers;
+    atomic_bool has_unsent_snapshots;
 
     /* Held from a create's commit until its sandbox can be found, so its twin finds it too. */
     pthread_mutex_t creation_lock;
@@ -113,6 +115,12 @@ struct Sandbox {
     bool has_worker;
     uint64_t event_count;
     json_t *wake_error; /* if the last operation was a wake that failed */
+
+    atomic_bool has_left; /* for another node: nothing may be done to it here any more */
+    bool has_just_arrived;
+    bool is_drained; /* it is to leave once its queue is empty */
+    bool was_fenced;
+    int64_t drain_after;
 
     Machine *machine;
     GuestLink *link;  /* the machine's, while messages may be sent on it */
@@ -208,3 +216,5 @@ bool monitor_is_due(Sandbox *sandbox, Action action);
 /* recovery.c */
 
 bool recovery_run(Service *service, Error **err);
+/* The same for one sandbox at rest, which has come to this node and is not registered yet. */
+bool recovery_take_up(Sandbox *sandbox, Error **err);

@@ -6,6 +6,7 @@
 #include "sandbox/snapshots.h"
 #include "sandbox/steps.h"
 #include "sandbox/templates/inside.h"
+#include "sandbox/vault/vault.h"
 
 static bool choose_runtime(Sandbox *sandbox, const OperationRecord *operation,
                            const Snapshot *source, Error **err)
@@ -104,10 +105,26 @@ static bool create_from_snapshot(Sandbox *sandbox, const OperationRecord *operat
            sandbox_settle(sandbox, operation, &change, err);
 }
 
+static bool create_from_fork(Sandbox *sandbox, const OperationRecord *operation, Error **err)
+{
+    AUTO_SNAPSHOT Snapshot source = { 0 };
+
+    if (!vault_fetch_snapshot(sandbox->service, operation->forked_from, err) ||
+        !snapshot_open(sandbox->service->runtime, operation->forked_from, &source, err))
+        return false;
+    AUTO_MACHINE Machine *machine =
+        bring_up_saved(sandbox, &source, SNAPSHOT_VERIFIED, RENEW_IDENTITY, err);
+    Settlement change = { .state = SANDBOX_RUNNING,
+                          .machine = &machine,
+                          .inherited = operation->commands };
+    return machine && sandbox_settle(sandbox, operation, &change, err);
+}
+
 bool step_create(Sandbox *sandbox, OperationRecord *operation, Error **err)
 {
-    if (operation->snapshot_name ? create_from_snapshot(sandbox, operation, err)
-                                 : create_from_template(sandbox, operation, err))
+    if (id_is_set(operation->forked_from) ? create_from_fork(sandbox, operation, err)
+        : operation->snapshot_name        ? create_from_snapshot(sandbox, operation, err)
+                                          : create_from_template(sandbox, operation, err))
         return true;
 
     Settlement change = { .state = SANDBOX_FAILED,
@@ -115,5 +132,9 @@ bool step_create(Sandbox *sandbox, OperationRecord *operation, Error **err)
                           .processes_gone = (*err)->text };
     while (!sandbox_settle(sandbox, NULL, &change, NULL))
         clock_sleep(200 * MILLISECOND); /* the disk is full */
+
+    LOCK_SCOPE(&sandbox->lock);
+    if (operation->is_discarded_on_failure)
+        worker_submit(sandbox, ACTION_DELETE, ORIGIN_REQUEST, NULL);
     return false;
 }

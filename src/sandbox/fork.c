@@ -1,4 +1,5 @@
 /* Many sandboxes from one instant of another. A child exists from the commit that makes it run. */
+#include "sandbox/fork.h"
 #include "sandbox/capacity.h"
 #include "sandbox/egress/inside.h"
 #include "sandbox/quota/inside.h"
@@ -6,19 +7,9 @@
 
 enum { HELPERS_MAX = 16 };
 
-typedef struct {
-    Sandbox *parent;
-    const OperationRecord *operation;
-    SandboxRecord origin;
-    const Snapshot *snapshot;
-    const json_t *commands;
-    atomic_size_t next_child;
-    Error **failures; /* one for each child */
-} Fork;
-
-static Id child_id(const OperationRecord *operation, size_t index)
+Id fork_child_id(const Fork *fork, size_t index)
 {
-    return id_of(json_string_value(json_array_get(operation->children, index)));
+    return id_of(json_string_value(json_array_get(fork->operation->children, index)));
 }
 
 static Id user_of(const Fork *fork)
@@ -26,7 +17,7 @@ static Id user_of(const Fork *fork)
     return id_is_set(fork->operation->user_id) ? fork->operation->user_id : fork->origin.user_id;
 }
 
-static SandboxRecord child_record(const Fork *fork, Id id)
+SandboxRecord fork_child_record(const Fork *fork, Id id)
 {
     const SandboxRecord *origin = &fork->origin;
     const OperationRecord *operation = fork->operation;
@@ -64,7 +55,7 @@ static bool make_child(const Fork *fork, Id id, Error **err)
     if (service->stopping)
         return error_set(err, ERR_UNAVAILABLE, "the server stopped before it made this child");
 
-    SandboxRecord record = child_record(fork, id);
+    SandboxRecord record = fork_child_record(fork, id);
     AUTO_SANDBOX Sandbox *child = sandbox_new(service, &record);
     AUTO_MACHINE Machine *machine =
         bring_up_saved(child, fork->snapshot, SNAPSHOT_VERIFIED, RENEW_IDENTITY, err);
@@ -89,7 +80,7 @@ static void *make_children(void *argument)
 
     for (size_t i; (i = fork->next_child++) < json_array_size(fork->operation->children);) {
         AUTO_ERROR Error *failure = NULL;
-        if (!make_child(fork, child_id(fork->operation, i), &failure))
+        if (!fork->is_away[i] && !make_child(fork, fork_child_id(fork, i), &failure))
             fork->failures[i] = TAKE(failure);
     }
     return NULL;
@@ -111,6 +102,11 @@ static void make_children_side_by_side(Fork *fork)
         pthread_join(helpers[--started], NULL);
 }
 
+static bool shares_memory(const OperationRecord *operation)
+{
+    return operation->with_memory && json_array_size(operation->children) > 1;
+}
+
 static bool fork_now(Fork *fork, Id captured_id, Id shared_id, Error **err)
 {
     const OperationRecord *operation = fork->operation;
@@ -119,11 +115,11 @@ static bool fork_now(Fork *fork, Id captured_id, Id shared_id, Error **err)
     AUTO_SNAPSHOT Snapshot shared = { 0 };
     AUTO_JSON json_t *commands = NULL;
 
-    /* Neither is sealed: they are gone when this returns, and each child syncs its own disk. */
+    /* Neither is sealed unless it travels: both go with the step, and each child syncs its disk. */
     if (!checkpoint_capture(fork->parent, captured_id, operation->with_memory, &captured, &commands,
                             err))
         return false;
-    bool shares = operation->with_memory && json_array_size(operation->children) > 1;
+    bool shares = shares_memory(operation);
     if (shares && !snapshot_flatten(runtime, &captured, shared_id, &shared, err))
         return false;
     if (shares)
@@ -131,9 +127,20 @@ static bool fork_now(Fork *fork, Id captured_id, Id shared_id, Error **err)
 
     fork->snapshot = shares ? &shared : &captured;
     fork->commands = commands;
+    fork_spread(fork, shares ? &shared : &captured);
     make_children_side_by_side(fork);
     fork->snapshot = NULL;
     return true;
+}
+
+static bool exists(Service *service, Id id)
+{
+    for (;; clock_sleep(200 * MILLISECOND)) {
+        AUTO_JSON json_t *rows =
+            db_query(service->db, NULL, "SELECT id FROM sandboxes WHERE id = ?", DB_ID(id));
+        if (rows)
+            return json_array_size(rows) > 0;
+    }
 }
 
 /* After a crash the instant is gone, so a fork that had made children makes no more. */
@@ -143,11 +150,10 @@ static bool find_survivors(Fork *fork)
     size_t missing = 0;
 
     for (size_t i = 0; i < count; i++) {
-        Id id = child_id(fork->operation, i);
-        AUTO_JSON json_t *row = db_row(fork->parent->service->db, NULL,
-                                       "SELECT id FROM sandboxes WHERE id = ?", DB_ID(id));
-        missing += !row;
-        if (!row)
+        Id id = fork_child_id(fork, i);
+        fork->is_away[i] = exists(fork->parent->service, id);
+        missing += !fork->is_away[i];
+        if (!fork->is_away[i])
             error_fill(&fork->failures[i], ERR_UNAVAILABLE,
                        "the server stopped before it made this child");
     }
@@ -168,21 +174,25 @@ bool step_fork(Sandbox *sandbox, OperationRecord *operation, Error **err)
 {
     size_t count = json_array_size(operation->children);
     AUTO_FREE Error **failures = xcalloc(count, sizeof(void *));
+    AUTO_FREE bool *is_away = xcalloc(count, sizeof *is_away);
     Fork fork = { .parent = sandbox,
                   .operation = operation,
                   .origin = sandbox_current(sandbox),
-                  .failures = failures };
-    Id captured_id = id_new();
-    Id shared_id = id_new();
+                  .failures = failures,
+                  .is_away = is_away };
+    /* The one that the children come from has an id that the next attempt knows too. */
+    Id captured_id = shares_memory(operation) ? id_new() : operation->id;
+    Id shared_id = operation->id;
 
-    bool forked = find_survivors(&fork) ||
+    bool forked = (operation->was_interrupted && find_survivors(&fork)) ||
                   (check_parent(sandbox, err) && fork_now(&fork, captured_id, shared_id, err));
+    fork_gather(&fork, shared_id);
     snapshot_remove(sandbox->service->runtime, captured_id, NULL);
     snapshot_remove(sandbox->service->runtime, shared_id, NULL);
     /* A child is charged before it exists, also by an attempt that a crash cut short. */
     for (size_t i = 0; i < count; i++) {
-        if (failures[i] || (!forked && operation->was_interrupted))
-            charge_cancel(sandbox->service, child_id(operation, i),
+        if ((failures[i] && !is_away[i]) || (!forked && operation->was_interrupted))
+            charge_cancel(sandbox->service, fork_child_id(&fork, i),
                           (Payer){ sandbox->org_id, user_of(&fork) });
     }
     sandbox_record_free(&fork.origin);

@@ -2,11 +2,13 @@
 #include "base/log.h"
 #include "runtime/disk.h"
 #include "sandbox/capacity.h"
+#include "sandbox/custody/inside.h"
 #include "sandbox/egress/inside.h"
 #include "sandbox/ports.h"
 #include "sandbox/quota/inside.h"
 #include "sandbox/relay.h"
 #include "sandbox/steps.h"
+#include "sandbox/vault/vault.h"
 
 /* A guest that does not cooperate is frozen all the same. */
 #define HOLD_TIME (10 * SECOND)
@@ -127,7 +129,10 @@ static void apply(SandboxRecord *draft, const OperationRecord *operation, const 
     draft->disk = change->disk;
     draft->suspension = change->suspension;
     draft->rolled_back = id_is_set(change->suspension) && change->processes_gone;
-    draft->evicted = operation && operation->origin == ORIGIN_PRESSURE;
+    draft->evicted =
+        operation && operation->origin >= ORIGIN_PRESSURE && id_is_set(change->suspension);
+    draft->durable_at = 0;
+    draft->stranded_on = (Id){ 0 };
     draft->generation += change->processes_gone != NULL;
     replace_text(&draft->failure_reason, change->failure_reason);
     if (change->machine)
@@ -151,8 +156,9 @@ static bool commit(Sandbox *sandbox, const OperationRecord *operation, const Set
     Db *db = sandbox->service->db;
     AUTO_ROLLBACK DbTransaction *transaction = db_begin(db, is_fresh ? DB_LAZY : DB_DURABLE, err);
     if (!transaction ||
-        ((change->inherited || is_child) && (!sandbox_record_save(db, old, err) ||
-                                             !commands_inherit(db, old, change->inherited, err))) ||
+        ((change->inherited || is_child) &&
+         (!sandbox_record_save(db, old, sandbox->service->node_id, err) ||
+          !commands_inherit(db, old, change->inherited, err))) ||
         (is_child && !ports_inherit(db, old, err)) ||
         !sandbox_commit(sandbox, old, &transaction, err))
         return false;
@@ -171,6 +177,8 @@ static void clean_up(Sandbox *sandbox, const SandboxRecord *old, const Settlemen
     Runtime *runtime = sandbox->service->runtime;
     AUTO_ERROR Error *failure = NULL;
 
+    if (is_at_rest(old) && id_is_set(resting_files(old)))
+        vault_drop(sandbox->service, resting_files(old));
     if (!machine_end(runtime, old->machine, &failure) ||
         (!id_equal(old->disk, change->disk) && !disk_remove(runtime, old->disk, &failure)) ||
         !snapshot_remove(runtime, old->suspension, &failure))

@@ -84,7 +84,7 @@ bool leases_set(Service *service, Id org_id, Id id, int64_t timeout, LeaseChange
 
     LOCK_SCOPE(&sandbox->lock);
     int64_t ends_at = time_add(clock_wall(), timeout);
-    bool is_evicting = sandbox->queue && sandbox->queue->record.origin == ORIGIN_PRESSURE;
+    bool is_evicting = sandbox->queue && sandbox->queue->record.origin >= ORIGIN_PRESSURE;
     bool is_leaving = sandbox->record.state == SANDBOX_RUNNING &&
                       sandbox->shown != SANDBOX_RUNNING && !is_evicting;
     bool wakes;

@@ -3,10 +3,12 @@
 
 #include "base/file.h"
 #include "runtime/disk.h"
+#include "sandbox/custody/inside.h"
 #include "sandbox/egress/inside.h"
 #include "sandbox/relay.h"
 #include "sandbox/snapshots.h"
 #include "sandbox/steps.h"
+#include "sandbox/vault/vault.h"
 
 static bool commit_state(Sandbox *sandbox, const OperationRecord *operation, SandboxState state,
                          Error **err)
@@ -84,7 +86,10 @@ bool step_stop(Sandbox *sandbox, OperationRecord *operation, Error **err)
     Runtime *runtime = sandbox->service->runtime;
     Settlement change = { .state = SANDBOX_STOPPED,
                           .disk = record.disk,
-                          .processes_gone = "the sandbox was stopped" };
+                          .processes_gone =
+                              operation->origin == ORIGIN_DRAIN
+                                  ? "its node was drained, and a container's processes cannot move"
+                                  : "the sandbox was stopped" };
 
     if (sandbox->machine)
         return guest_stand_still(sandbox, STILL_FLUSHED, err) &&
@@ -139,7 +144,8 @@ static bool commit_deletion(Sandbox *sandbox, const OperationRecord *operation, 
 
     draft.state = SANDBOX_DELETED;
     draft.deleted_at = draft.updated_at;
-    draft.machine = draft.disk = draft.suspension = (Id){ 0 };
+    draft.machine = draft.disk = draft.suspension = draft.stranded_on = (Id){ 0 };
+    draft.durable_at = 0;
     json_decref(TAKE(draft.env));
     return sandbox_save(sandbox, &draft, DB_DURABLE, err);
 }
@@ -168,6 +174,9 @@ bool step_delete(Sandbox *sandbox, OperationRecord *operation, Error **err)
         return false;
     machine_release(TAKE(sandbox->machine));
     egress_attach(sandbox);
+    vault_drop(service, sandbox->id);
+    if (is_at_rest(&record) && id_is_set(resting_files(&record)))
+        vault_drop(service, resting_files(&record));
     return machine_end(service->runtime, record.machine, err) &&
            disk_remove(service->runtime, record.disk, err) &&
            snapshot_remove(service->runtime, record.suspension, err) &&

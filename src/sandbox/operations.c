@@ -1,10 +1,15 @@
 #include "runtime/disk.h"
+#include "sandbox/custody/inside.h"
 #include "sandbox/egress/inside.h"
 #include "sandbox/pool.h"
 #include "sandbox/quota/inside.h"
 #include "sandbox/sandboxes.h"
 #include "sandbox/snapshots.h"
 #include "sandbox/templates/inside.h"
+
+/* What runs on another node is waited for by asking, so that no node hears of everything. */
+#define LEAST_POLL (2 * MILLISECOND)
+#define MOST_POLL (100 * MILLISECOND)
 
 /* Sets *replayed, and then `out` too, if this request was accepted before. */
 static bool find_replay(Service *service, const Idempotency *idempotency, bool *replayed,
@@ -24,11 +29,11 @@ static bool save_new(Sandbox *sandbox, Error **err)
     const SandboxRecord *record = &sandbox->record;
 
     return charge_sandbox(sandbox, true, record->vcpus, record->memory_mib, err) &&
-           sandbox_record_save(sandbox->service->db, record, err);
+           sandbox_record_save(sandbox->service->db, record, sandbox->service->node_id, err);
 }
 
-/* With the lock. */
-static bool accept_operation(Sandbox *sandbox, const OperationRecord *wanted,
+/* With the lock. A new sandbox may go to another `node` at once. */
+static bool accept_operation(Sandbox *sandbox, const OperationRecord *wanted, Id node,
                              const Idempotency *idempotency, Accepted *out, Error **err)
 {
     Db *db = sandbox->service->db;
@@ -38,7 +43,8 @@ static bool accept_operation(Sandbox *sandbox, const OperationRecord *wanted,
     AUTO_ROLLBACK DbTransaction *transaction = db_begin(db, DB_DURABLE, err);
     bool is_new = record.action == ACTION_CREATE;
     if (!transaction || (is_new && !save_new(sandbox, err)) ||
-        !operation_prepare(sandbox, &record, err))
+        !operation_prepare(sandbox, &record, err) ||
+        (id_is_set(node) && !custody_assign(sandbox->service, sandbox->id, node, err)))
         return false;
 
     AUTO_JSON json_t *result = json_pack("{so so}", "operation_id", json_id("", record.id),
@@ -46,6 +52,8 @@ static bool accept_operation(Sandbox *sandbox, const OperationRecord *wanted,
     if (!idempotency_save(db, idempotency, result, err) || !db_commit(&transaction, err))
         return false;
     *out = (Accepted){ record.id, sandbox->id };
+    if (id_is_set(node))
+        return true;
     if (is_new)
         registry_add(sandbox);
     worker_enqueue(sandbox, &record);
@@ -93,7 +101,7 @@ static void expect_size(Service *service, const char *snapshot_name, SandboxReco
 }
 
 static bool accept_sandbox(Service *service, SandboxRecord *first, const OperationRecord *how,
-                           const Idempotency *idempotency, Accepted *out, Error **err)
+                           Id node, const Idempotency *idempotency, Accepted *out, Error **err)
 {
     AUTO_SANDBOX Sandbox *sandbox = sandbox_new(service, first);
     SandboxRecord *record = &sandbox->record;
@@ -101,20 +109,26 @@ static bool accept_sandbox(Service *service, SandboxRecord *first, const Operati
     LOCK_SCOPE(&sandbox->lock);
     return egress_furnish(service, record, how->profile_choice, err) &&
            credentials_check(service, sandbox_record_owner(record), record->network_policy, err) &&
-           accept_operation(sandbox, how, idempotency, out, err);
+           accept_operation(sandbox, how, node, idempotency, out, err);
 }
 
 static bool accept_create(Service *service, const SandboxRecord *wanted, const OperationRecord *how,
                           const Idempotency *idempotency, Accepted *out, Error **err)
 {
-    SandboxRecord record = first_record(service, wanted);
+    AUTO_SANDBOX_RECORD SandboxRecord record = first_record(service, wanted);
     const Template *template = find_template(service, wanted);
+    Id node;
 
     if (template)
         defaults_apply(service, template, &record);
     if (how->snapshot_name)
         expect_size(service, how->snapshot_name, &record);
-    bool is_accepted = accept_sandbox(service, &record, how, idempotency, out, err);
+    bool is_placed = custody_place(service, &record, how, &node, err);
+    /* Each node has its own build of a built-in template. */
+    if (id_is_set(node) && template && custody_names_builtin(wanted->template))
+        free(TAKE(record.template_digest));
+    bool is_accepted =
+        is_placed && accept_sandbox(service, &record, how, node, idempotency, out, err);
     library_release(service, template);
     return is_accepted;
 }
@@ -123,10 +137,16 @@ bool operations_create(Service *service, const SandboxRecord *wanted, const Oper
                        const Idempotency *idempotency, Accepted *out, Error **err)
 {
     LOCK_SCOPE(&service->creation_lock);
+    AUTO_ERROR Error *failure = NULL;
     bool replayed;
 
+    if (!find_replay(service, idempotency, &replayed, out, err))
+        return false;
+    if (replayed || accept_create(service, wanted, how, idempotency, out, &failure))
+        return true;
+    /* Its twin may have come first on another node. */
     return find_replay(service, idempotency, &replayed, out, err) &&
-           (replayed || accept_create(service, wanted, how, idempotency, out, err));
+           (replayed || error_move(err, &failure));
 }
 
 static bool has_room(const Sandbox *sandbox, Action action, Error **err)
@@ -148,13 +168,14 @@ static bool has_room(const Sandbox *sandbox, Action action, Error **err)
 bool operations_submit(Service *service, const OperationRecord *wanted,
                        const Idempotency *idempotency, Accepted *out, Error **err)
 {
+    AUTO_ERROR Error *absence = NULL;
     AUTO_SANDBOX Sandbox *sandbox =
-        registry_find(service, wanted->org_id, wanted->sandbox_id, NULL);
+        registry_find(service, wanted->org_id, wanted->sandbox_id, &absence);
     bool replayed;
 
     if (!sandbox)
         return find_replay(service, idempotency, &replayed, out, err) &&
-               (replayed || error_set(err, ERR_NOT_FOUND, "no such sandbox"));
+               (replayed || error_move(err, &absence));
 
     /* Twins name the same sandbox, so its lock puts them in order. */
     LOCK_SCOPE(&sandbox->lock);
@@ -162,7 +183,7 @@ bool operations_submit(Service *service, const OperationRecord *wanted,
            (replayed ||
             (has_room(sandbox, wanted->action, err) && charge_foresee(sandbox, wanted, err) &&
              credentials_check(service, wanted->org_id, wanted->network_policy, err) &&
-             accept_operation(sandbox, wanted, idempotency, out, err)));
+             accept_operation(sandbox, wanted, (Id){ 0 }, idempotency, out, err)));
 }
 
 static bool read_operation(Service *service, Id org_id, Id id, OperationRecord *out, Error **err)
@@ -182,6 +203,20 @@ static bool is_queued(const Sandbox *sandbox, Id id)
     return operation != NULL;
 }
 
+/* False where there was nothing to wait for. */
+static bool await_here(Service *service, Id sandbox_id, Id id, int64_t deadline)
+{
+    AUTO_SANDBOX Sandbox *sandbox = registry_get(service, sandbox_id);
+    if (!sandbox)
+        return false;
+
+    LOCK_SCOPE(&sandbox->lock);
+    bool was_queued = is_queued(sandbox, id);
+    while (is_queued(sandbox, id) && cond_wait_until(&sandbox->changed, &sandbox->lock, deadline))
+        continue;
+    return was_queued;
+}
+
 bool operations_get(Service *service, Id org_id, Id id, int64_t deadline, OperationRecord *out,
                     Error **err)
 {
@@ -190,14 +225,14 @@ bool operations_get(Service *service, Id org_id, Id id, int64_t deadline, Operat
     if (!deadline || operation_has_ended(out))
         return true;
 
-    AUTO_SANDBOX Sandbox *sandbox = registry_get(service, out->sandbox_id);
-    if (sandbox) {
-        LOCK_SCOPE(&sandbox->lock);
-        while (is_queued(sandbox, id) &&
-               cond_wait_until(&sandbox->changed, &sandbox->lock, deadline))
-            continue;
+    for (int64_t pause = LEAST_POLL;; pause = MIN_OF(pause + pause / 4, MOST_POLL)) {
+        if (!await_here(service, out->sandbox_id, id, deadline) && service->membership)
+            clock_sleep(MIN_OF(pause, MAX_OF(deadline - clock_monotonic(), 0)));
+        if (!read_operation(service, org_id, id, out, err))
+            return false;
+        if (operation_has_ended(out) || !service->membership || clock_monotonic() >= deadline)
+            return true;
     }
-    return read_operation(service, org_id, id, out, err);
 }
 
 bool operations_list(Service *service, Id org_id, Id sandbox_id, size_t limit, RecordVisitor *visit,
@@ -225,6 +260,8 @@ json_t *operations_events(Service *service, Id sandbox_id, Id operation_id, int6
                           size_t limit, int64_t deadline, Error **err)
 {
     AUTO_SANDBOX Sandbox *sandbox = registry_get(service, sandbox_id);
+    if (!sandbox && deadline && service->membership)
+        clock_sleep(MOST_POLL);
     if (!sandbox)
         return read_events(service, sandbox_id, operation_id, after, limit, err);
 

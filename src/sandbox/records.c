@@ -25,7 +25,7 @@ const char *const action_names[] = { "create",
                                      NULL };
 const char *const operation_state_names[] = { "queued", "running",  "succeeded",
                                               "failed", "canceled", NULL };
-const char *const origin_names[] = { "request", "access", "policy", "pressure", NULL };
+const char *const origin_names[] = { "request", "access", "policy", "pressure", "drain", NULL };
 const char *const command_state_names[] = {
     "pending", "attaching", "open", "closed", "failed", NULL
 };
@@ -71,6 +71,9 @@ const Member sandbox_members[] = {
     MEMBER(SandboxRecord, evicted, MEMBER_BOOL),
     MEMBER(SandboxRecord, applied_operation, MEMBER_ID),
     MEMBER(SandboxRecord, generation, MEMBER_INT),
+    MEMBER(SandboxRecord, node, MEMBER_TEXT),
+    MEMBER(SandboxRecord, durable_at, MEMBER_INT),
+    MEMBER(SandboxRecord, stranded_on, MEMBER_ID),
     MEMBER(SandboxRecord, created_at, MEMBER_INT),
     MEMBER(SandboxRecord, updated_at, MEMBER_INT),
     MEMBER(SandboxRecord, accessed_at, MEMBER_INT),
@@ -87,6 +90,9 @@ const Member operation_members[] = {
     MEMBER(OperationRecord, org_id, MEMBER_ID),
     MEMBER(OperationRecord, sandbox_id, MEMBER_ID),
     MEMBER(OperationRecord, user_id, MEMBER_ID),
+    MEMBER(OperationRecord, forked_from, MEMBER_ID),
+    MEMBER(OperationRecord, is_discarded_on_failure, MEMBER_BOOL),
+    MEMBER(OperationRecord, commands, MEMBER_JSON),
     MEMBER_NAMED(OperationRecord, action, action_names),
     MEMBER_NAMED(OperationRecord, origin, origin_names),
     MEMBER(OperationRecord, runtime, MEMBER_TEXT),
@@ -164,6 +170,9 @@ const Member snapshot_record_members[] = {
     MEMBER(SnapshotRecord, user_id, MEMBER_ID),
     MEMBER(SnapshotRecord, owner_id, MEMBER_ID),
     MEMBER(SnapshotRecord, builds_for, MEMBER_ID),
+    MEMBER(SnapshotRecord, hardware, MEMBER_JSON),
+    MEMBER(SnapshotRecord, node_id, MEMBER_ID),
+    MEMBER(SnapshotRecord, durable_at, MEMBER_INT),
     MEMBER(SnapshotRecord, sandbox_id, MEMBER_ID),
     MEMBER(SnapshotRecord, label, MEMBER_TEXT),
     MEMBER(SnapshotRecord, has_memory, MEMBER_BOOL),

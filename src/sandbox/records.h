@@ -73,6 +73,10 @@ typedef struct {
     Id applied_operation; /* the last one whose effect is in this record */
     int64_t generation;   /* rises whenever its processes are gone */
 
+    char *node;         /* its name, in a cluster; the id is a column */
+    int64_t durable_at; /* when what it is at rest reached the object store */
+    Id stranded_on;     /* the lost node that had the only copy of that */
+
     int64_t created_at;
     int64_t updated_at;
     int64_t accessed_at;
@@ -111,7 +115,7 @@ typedef enum {
 } OperationState;
 
 /* Who asked for an operation. */
-typedef enum { ORIGIN_REQUEST, ORIGIN_ACCESS, ORIGIN_POLICY, ORIGIN_PRESSURE } Origin;
+typedef enum { ORIGIN_REQUEST, ORIGIN_ACCESS, ORIGIN_POLICY, ORIGIN_PRESSURE, ORIGIN_DRAIN } Origin;
 
 typedef struct {
     Id id;
@@ -122,22 +126,25 @@ typedef struct {
     Id user_id; /* a fork's children count for this user */
 
     /* What it was asked to do; each action uses a few of these. */
-    char *runtime;          /* create */
-    char *snapshot_name;    /* create, rollback */
-    json_t *profile_choice; /* create: true or false for an egress profile's name */
-    char *label;            /* checkpoint */
-    bool with_memory;       /* checkpoint, fork */
-    bool restarts;          /* rollback */
-    json_t *children;       /* fork: the ids that they will have */
-    json_t *metadata;       /* update, fork */
-    json_t *policy;         /* update, fork; in these two `false` goes back to the default */
-    json_t *network_policy; /* update */
-    int64_t vcpus;          /* update */
-    int64_t memory_mib;     /* update */
-    Id snapshot_id;         /* checkpoint: the id that it will have */
-    int64_t lease;          /* wake, start: how long it may then run */
-    bool drops_memory;      /* stop: also that of a suspended one */
-    bool drops_profiles;    /* update */
+    char *runtime;                /* create */
+    char *snapshot_name;          /* create, rollback */
+    json_t *profile_choice;       /* create: true or false for an egress profile's name */
+    char *label;                  /* checkpoint */
+    bool with_memory;             /* checkpoint, fork */
+    bool restarts;                /* rollback */
+    json_t *children;             /* fork: the ids that they will have */
+    json_t *metadata;             /* update, fork */
+    json_t *policy;               /* update, fork; in these two `false` goes back to the default */
+    json_t *network_policy;       /* update */
+    int64_t vcpus;                /* update */
+    int64_t memory_mib;           /* update */
+    Id snapshot_id;               /* checkpoint: the id that it will have */
+    int64_t lease;                /* wake, start: how long it may then run */
+    bool drops_memory;            /* stop: also that of a suspended one */
+    bool drops_profiles;          /* update */
+    bool is_discarded_on_failure; /* create: nobody would be told the sandbox's id */
+    Id forked_from;               /* create: the snapshot that a fork on another node has stored */
+    json_t *commands;             /* and those that run in it */
 
     OperationState state;
     bool was_interrupted; /* an earlier server began it; not stored */
@@ -228,6 +235,9 @@ typedef struct {
     int64_t memory_mib;
     int64_t disk_mib;
     json_t *commands; /* the records of those that were running */
+    json_t *hardware;
+    Id node_id; /* that took it, and uploads it */
+    int64_t durable_at;
     int64_t created_at;
 } SnapshotRecord;
 
@@ -267,8 +277,8 @@ json_t *error_to_json(const Error *error);
 bool error_from_json(const json_t *stored, Error **err);
 
 bool records_migrate(Db *db, Error **err);
-/* Each inserts or replaces. */
-bool sandbox_record_save(Db *db, const SandboxRecord *record, Error **err);
+/* Each inserts or replaces. A sandbox that is not `node`'s is refused; a single host has no id. */
+bool sandbox_record_save(Db *db, const SandboxRecord *record, Id node, Error **err);
 bool operation_record_save(Db *db, const OperationRecord *record, Error **err);
 bool command_record_save(Db *db, const CommandRecord *record, Error **err);
 bool snapshot_record_save(Db *db, const SnapshotRecord *record, Error **err);

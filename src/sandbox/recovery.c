@@ -3,10 +3,12 @@
 #include "base/log.h"
 #include "runtime/disk.h"
 #include "sandbox/capacity.h"
+#include "sandbox/custody/inside.h"
 #include "sandbox/egress/inside.h"
 #include "sandbox/quota/inside.h"
 #include "sandbox/relay.h"
 #include "sandbox/steps.h"
+#include "sandbox/templates/inside.h"
 
 static void claim(json_t *claims, Id id)
 {
@@ -52,12 +54,18 @@ static bool adopt(Sandbox *sandbox, Error **err)
     return sandbox_lose_machine(sandbox, SANDBOX_STOPPED, reason, err);
 }
 
-static bool recover_sandbox(Sandbox *sandbox, Error **err)
+/* With the lock. */
+static void recover_commands(Sandbox *sandbox)
 {
-    pthread_mutex_lock(&sandbox->lock);
     commands_reconcile(sandbox, sandbox->record.failure_reason);
     charge_kept_output(sandbox);
     charge_settle(sandbox, NULL);
+}
+
+static bool recover_sandbox(Sandbox *sandbox, Error **err)
+{
+    pthread_mutex_lock(&sandbox->lock);
+    recover_commands(sandbox);
     pthread_mutex_unlock(&sandbox->lock);
 
     SandboxState state = sandbox->record.state;
@@ -100,6 +108,16 @@ static bool sweep(Service *service, int dir, const json_t *claims, Remover *remo
     return names != NULL;
 }
 
+static bool claim_files(const void *stored, void *files)
+{
+    const SandboxRecord *record = stored;
+
+    claim(files, record->id);
+    claim(files, record->disk);
+    claim(files, record->suspension);
+    return true;
+}
+
 static bool sweep_all(Service *service, Error **err)
 {
     const Runtime *runtime = service->runtime;
@@ -113,12 +131,12 @@ static bool sweep_all(Service *service, Error **err)
     for (size_t i = 0; i < json_array_size(snapshots); i++)
         claim(files, json_get_id(json_array_get(snapshots, i), "id"));
     for (size_t i = 0; i < service->sandbox_count; i++) {
-        const SandboxRecord *record = &service->sandboxes[i]->record;
-        claim(machines, record->machine);
-        claim(files, record->id);
-        claim(files, record->disk);
-        claim(files, record->suspension);
+        claim(machines, service->sandboxes[i]->record.machine);
+        claim_files(&service->sandboxes[i]->record, files);
     }
+    if (!records_visit(sandbox_members, sizeof(SandboxRecord), archive_stranded(service, err),
+                       claim_files, files, err))
+        return false;
     return sweep(service, service->jails_dir, machines, remove_machine, err) &&
            sweep(service, runtime->machines_dir, machines, remove_machine, err) &&
            sweep(service, runtime->snapshots_dir, files, remove_snapshot, err) &&
@@ -135,25 +153,57 @@ static bool requeue(const void *stored, void *sandbox)
     return true;
 }
 
+static json_t *open_operations(const Sandbox *sandbox, Error **err)
+{
+    return db_query(sandbox->service->db, err,
+                    "SELECT doc FROM operations WHERE sandbox_id = ? AND is_open = 1 ORDER BY id",
+                    DB_ID(sandbox->id));
+}
+
 /* Under one hold of the lock, so that the worker sees all of them. */
 static bool requeue_all(Service *service, Id id, Error **err)
 {
     AUTO_SANDBOX Sandbox *sandbox = registry_get(service, id);
+    if (!sandbox)
+        return true;
+
     LOCK_SCOPE(&sandbox->lock);
-    json_t *rows = db_query(
-        service->db, err,
-        "SELECT doc FROM operations WHERE sandbox_id = ? AND is_open = 1 ORDER BY id", DB_ID(id));
-    return records_visit(operation_members, sizeof(OperationRecord), rows, requeue, sandbox, err);
+    return records_visit(operation_members, sizeof(OperationRecord), open_operations(sandbox, err),
+                         requeue, sandbox, err);
+}
+
+bool recovery_take_up(Sandbox *sandbox, Error **err)
+{
+    LOCK_SCOPE(&sandbox->lock);
+    AUTO_SANDBOX_RECORD SandboxRecord draft = sandbox_draft(sandbox);
+    AUTO_JSON json_t *operations = open_operations(sandbox, err);
+
+    if (!operations || !sandbox_save(sandbox, &draft, DB_DURABLE, err))
+        return false;
+    if (sandbox->record.state != SANDBOX_CREATING)
+        recover_commands(sandbox);
+    sandbox->has_just_arrived = true;
+    registry_add(sandbox);
+    /* The build that it was for has ended with its node. */
+    return records_visit(operation_members, sizeof(OperationRecord), TAKE(operations), requeue,
+                         sandbox, err) &&
+           (!id_equal(sandbox->org_id, BUILDERS) ||
+            worker_submit(sandbox, ACTION_DELETE, ORIGIN_REQUEST, err));
 }
 
 bool recovery_run(Service *service, Error **err)
 {
+    const Membership *membership = service->membership;
     /* A deleted one is needed too if the crash came before its operations had ended. */
-    json_t *rows = db_query(service->db, err,
-                            "SELECT doc FROM sandboxes WHERE deleted_at = 0 OR id IN "
-                            "(SELECT sandbox_id FROM operations WHERE is_open = 1) ORDER BY id");
+    json_t *rows = db_query(
+        service->db, err,
+        "SELECT id, doc FROM sandboxes WHERE node_id = ?1 AND deleted_at = 0 AND is_arriving = 0 "
+        "UNION ALL SELECT id, doc FROM sandboxes WHERE id IN "
+        "(SELECT sandbox_id FROM operations WHERE is_open = 1) "
+        "AND node_id = ?1 AND deleted_at > 0 AND is_arriving = 0 ORDER BY id",
+        DB_TEXT(service->node_id.text));
     if (!records_visit(sandbox_members, sizeof(SandboxRecord), rows, load_sandbox, service, err) ||
-        !sweep_all(service, err))
+        !sweep_all(service, err) || (membership && !membership->unfence(membership->context, err)))
         return false;
     for (size_t i = 0; i < service->sandbox_count; i++) {
         if (!recover_sandbox(service->sandboxes[i], err))

@@ -26,6 +26,8 @@ void command_end(Sandbox *sandbox, Command *command);
 /* Makes the list agree with the records: commands of an earlier generation end, for `reason`, and
  * the started ones of this generation are loaded. */
 void commands_reconcile(Sandbox *sandbox, const char *reason);
+/* For files that have come only after their commands were loaded. */
+bool commands_reopen_journals(Sandbox *sandbox, Error **err);
 /* What a snapshot keeps of the running commands. Takes the lock itself. */
 json_t *commands_bequeath(Sandbox *sandbox);
 /* Records those as new commands of `heir`, in the caller's transaction. No lock needed. */

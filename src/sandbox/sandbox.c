@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "sandbox/core.h"
+#include "sandbox/custody/inside.h"
 #include "sandbox/leases.h"
 
 Sandbox *sandbox_new(Service *service, SandboxRecord *record)
@@ -20,6 +21,8 @@ Sandbox *sandbox_new(Service *service, SandboxRecord *record)
         .last = { record->accessed_at, record->commanded_at, clock_wall() },
     };
     *record = (SandboxRecord){ 0 };
+    free(sandbox->record.node);
+    sandbox->record.node = service->membership ? xstrdup(service->membership->node_name) : NULL;
     return sandbox;
 }
 
@@ -101,8 +104,19 @@ Sandbox *registry_find(Service *service, Id org_id, Id id, Error **err)
     AUTO_SANDBOX Sandbox *sandbox = registry_get(service, id);
 
     if (sandbox && id_equal(sandbox->org_id, org_id) && !is_deleted(sandbox))
-        return TAKE(sandbox);
-    error_fill(err, ERR_NOT_FOUND, "no such sandbox");
+        return custody_check(sandbox, err) ? TAKE(sandbox) : NULL;
+    if (sandbox || !service->membership) {
+        error_fill(err, ERR_NOT_FOUND, "no such sandbox");
+        return NULL;
+    }
+    /* It may have left since the request was sent here. */
+    AUTO_JSON json_t *rows = db_query(
+        service->db, err, "SELECT id FROM sandboxes WHERE id = ? AND org_id = ? AND deleted_at = 0",
+        DB_ID(id), DB_ID(org_id));
+    if (json_array_size(rows))
+        custody_has_moved(err);
+    else if (rows)
+        error_fill(err, ERR_NOT_FOUND, "no such sandbox");
     return NULL;
 }
 
@@ -132,7 +146,9 @@ bool sandbox_commit(Sandbox *sandbox, SandboxRecord *draft, DbTransaction **tran
                     Error **err)
 {
     lease_follow(&sandbox->record, draft);
-    if (!sandbox_record_save(sandbox->service->db, draft, err) || !db_commit(transaction, err))
+    if (!custody_check(sandbox, err) ||
+        !sandbox_record_save(sandbox->service->db, draft, sandbox->service->node_id, err) ||
+        !db_commit(transaction, err))
         return false;
 
     SandboxRecord old = sandbox->record;
@@ -160,6 +176,8 @@ bool sandbox_not_running(const Sandbox *sandbox, Error **err)
     const char *state = sandbox_state_names[sandbox->shown];
     const char *reason = sandbox->record.failure_reason;
 
+    if (!custody_check(sandbox, err))
+        return false;
     if (sandbox->shown == SANDBOX_DELETED)
         return error_set(err, ERR_NOT_FOUND, "the sandbox was deleted");
     error_fill(err, ERR_CONFLICT, "the sandbox is %s%s%s", state, reason ? ": " : "",

@@ -5,6 +5,8 @@
 #include "sandbox/relay.h"
 #include "sandbox/templates/inside.h"
 
+enum { LIST_PAGE = 64 };
+
 void sandbox_view_free(SandboxView *view)
 {
     sandbox_record_free(&view->record);
@@ -32,20 +34,59 @@ static SandboxView view_of(Sandbox *sandbox)
     return view;
 }
 
+static bool view_from_doc(const json_t *doc, SandboxView *out, Error **err)
+{
+    const SandboxRecord *record = &out->record;
+
+    if (!members_from_json(sandbox_members, doc, &out->record, err))
+        return false;
+    out->expires_at = next_deadline(
+        record, (LastActivity){ record->accessed_at, record->commanded_at, record->accessed_at });
+    return true;
+}
+
+/* Only its own node knows of a passing state. */
+static bool view_here(Service *service, Id id, SandboxView *out)
+{
+    AUTO_SANDBOX Sandbox *sandbox = registry_get(service, id);
+
+    if (!sandbox || sandbox->has_left)
+        return false;
+    *out = view_of(sandbox);
+    return true;
+}
+
 bool sandboxes_get(Service *service, Id org_id, Id id, SandboxView *out, Error **err)
 {
-    AUTO_SANDBOX Sandbox *sandbox = registry_find(service, org_id, id, err);
-    if (sandbox)
-        *out = view_of(sandbox);
-    return sandbox != NULL;
+    AUTO_SANDBOX_VIEW SandboxView view = { 0 };
+
+    if (!view_here(service, id, &view)) {
+        AUTO_JSON json_t *rows =
+            db_query(service->db, err, "SELECT doc FROM sandboxes WHERE id = ? AND deleted_at = 0",
+                     DB_ID(id));
+        const json_t *doc = json_object_get(json_array_get(rows, 0), "doc");
+        if (!rows || (doc && !view_from_doc(doc, &view, err)))
+            return false;
+    }
+    if (!id_is_set(org_id) || !id_equal(view.record.org_id, org_id) ||
+        view.record.state == SANDBOX_DELETED)
+        return error_set(err, ERR_NOT_FOUND, "no such sandbox");
+    *out = view;
+    view = (SandboxView){ 0 };
+    return true;
 }
 
 bool sandboxes_find_owner(Service *service, Id id, Id *org_id)
 {
     AUTO_SANDBOX Sandbox *sandbox = registry_get(service, id);
-    if (sandbox)
-        *org_id = sandbox->org_id;
-    return sandbox != NULL;
+    AUTO_JSON json_t *row =
+        sandbox ? NULL
+                : db_row(service->db, NULL,
+                         "SELECT org_id FROM sandboxes WHERE id = ? AND deleted_at = 0", DB_ID(id));
+
+    if (sandbox || row)
+        *org_id = sandbox ? sandbox->org_id : json_get_id(row, "org_id");
+    return sandbox || row;
 }
 
 Id sandboxes_search(Service *service, bool (*fits)(Id id, void *context), void *context)
@@ -53,6 +94,18 @@ Id sandboxes_search(Service *service, bool (*fits)(Id id, void *context), void *
     FOR_EACH_SANDBOX (service, sandbox) {
         if (fits(sandbox->id, context))
             return sandbox->id;
+    }
+    AUTO_JSON json_t *rows =
+        service->membership
+            ? db_query(
+                  service->db, NULL,
+                  "SELECT id FROM sandboxes WHERE deleted_at = 0 AND node_id <> ? ORDER BY id DESC",
+                  DB_ID(service->node_id))
+            : NULL;
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        Id id = json_get_id(json_array_get(rows, i), "id");
+        if (fits(id, context))
+            return id;
     }
     return (Id){ 0 };
 }
@@ -68,8 +121,10 @@ json_t *sandboxes_environment(Service *service, const SandboxRecord *record)
 
 bool sandboxes_recall(Service *service, Id org_id, Id id, SandboxView *out, Error **err)
 {
-    if (sandboxes_get(service, org_id, id, out, NULL))
-        return true;
+    AUTO_ERROR Error *failure = NULL;
+
+    if (sandboxes_get(service, org_id, id, out, &failure) || failure->kind != ERR_NOT_FOUND)
+        return !failure || error_move(err, &failure);
     int64_t oldest = MAX_OF(clock_wall() - service->settings.record_retention, 0);
     json_t *row = db_row(service->db, err,
                          "SELECT doc FROM sandboxes WHERE id = ? AND org_id = ? AND deleted_at > ?",
@@ -94,26 +149,40 @@ bool sandboxes_is_hidden(Service *service, Audience audience, Id id)
                : failure->kind != ERR_NOT_FOUND;
 }
 
-static bool is_listed(const Sandbox *sandbox, const Audience *audience)
+static json_t *read_page(Service *service, const Audience *audience, Id before, Error **err)
 {
-    return audience ? id_equal(sandbox->org_id, audience->org_id) &&
-                          id_equal(sandbox->audience.owner_id, audience->owner_id)
-                    : !id_equal(sandbox->org_id, BUILDERS);
+    const char *limit = id_is_set(before) ? before.text : "g";
+
+    if (!audience)
+        return db_query(
+            service->db, err,
+            "SELECT id, doc FROM sandboxes WHERE deleted_at = 0 AND id < ? AND org_id <> ? "
+            "ORDER BY id DESC LIMIT ?",
+            DB_TEXT(limit), DB_ID(BUILDERS), DB_INT(LIST_PAGE));
+    return db_query(
+        service->db, err,
+        "SELECT id, doc FROM sandboxes WHERE deleted_at = 0 AND org_id = ? AND owner_id = ? "
+        "AND id < ? ORDER BY id DESC LIMIT ?",
+        DB_ID(audience->org_id), DB_TEXT(audience->owner_id.text), DB_TEXT(limit),
+        DB_INT(LIST_PAGE));
 }
 
-void sandboxes_list(Service *service, const Audience *audience, Id before, RecordVisitor *visit,
-                    void *context)
+bool sandboxes_list(Service *service, const Audience *audience, Id before, RecordVisitor *visit,
+                    void *context, Error **err)
 {
     for (;;) {
-        AUTO_SANDBOX Sandbox *sandbox = registry_before(service, before);
-        if (!sandbox)
-            return;
-        before = sandbox->id;
-        if (!is_listed(sandbox, audience))
-            continue;
-        AUTO_SANDBOX_VIEW SandboxView view = view_of(sandbox);
-        if (view.record.state != SANDBOX_DELETED && !visit(&view, context))
-            return;
+        AUTO_JSON json_t *rows = read_page(service, audience, before, err);
+        for (size_t i = 0; i < json_array_size(rows); i++) {
+            AUTO_SANDBOX_VIEW SandboxView view = { 0 };
+            before = json_get_id(json_array_get(rows, i), "id");
+            if (!view_here(service, before, &view) &&
+                !view_from_doc(json_object_get(json_array_get(rows, i), "doc"), &view, err))
+                return false;
+            if (view.record.state != SANDBOX_DELETED && !visit(&view, context))
+                return true;
+        }
+        if (json_array_size(rows) < LIST_PAGE)
+            return rows != NULL;
     }
 }
 
@@ -158,12 +227,13 @@ static json_t *change_timeout(Sandbox *sandbox, int64_t timeout, const Idempoten
 json_t *sandboxes_set_timeout(Service *service, Id org_id, Id id, int64_t timeout,
                               const Idempotency *idempotency, Error **err)
 {
-    AUTO_SANDBOX Sandbox *sandbox = registry_find(service, org_id, id, NULL);
+    AUTO_ERROR Error *absence = NULL;
+    AUTO_SANDBOX Sandbox *sandbox = registry_find(service, org_id, id, &absence);
     json_t *earlier = NULL;
 
     if (!sandbox) {
         if (idempotency_find(service->db, idempotency, &earlier, err) && !earlier)
-            error_fill(err, ERR_NOT_FOUND, "no such sandbox");
+            error_move(err, &absence);
         return earlier;
     }
     LOCK_SCOPE(&sandbox->lock);

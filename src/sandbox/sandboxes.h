@@ -58,8 +58,8 @@ json_t *sandboxes_environment(Service *service, const SandboxRecord *record);
 bool sandboxes_recall(Service *service, Id org_id, Id id, SandboxView *out, Error **err);
 /* Gives `visit` each SandboxView, newest first, from the one older than `before`. With no audience,
  * those of every organization. */
-void sandboxes_list(Service *service, const Audience *audience, Id before, RecordVisitor *visit,
-                    void *context);
+bool sandboxes_list(Service *service, const Audience *audience, Id before, RecordVisitor *visit,
+                    void *context, Error **err);
 
 /* Restarts the idle clock with a new timeout. Gives {"timeout","expires_at"}, and a replay gives
  * the first one again. */

@@ -77,6 +77,20 @@ static const char *const steps[] = {
     "  doc TEXT NOT NULL);"
     "CREATE TABLE accounts (id TEXT PRIMARY KEY, doc TEXT NOT NULL);"
     "CREATE TABLE charges (id TEXT PRIMARY KEY, doc TEXT NOT NULL);",
+
+    "ALTER TABLE sandboxes ADD COLUMN owner_id TEXT NOT NULL DEFAULT '';"
+    "ALTER TABLE sandboxes ADD COLUMN node_id TEXT NOT NULL DEFAULT '';"
+    "ALTER TABLE sandboxes ADD COLUMN is_arriving INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE sandboxes ADD COLUMN stranded_on TEXT;"
+    "CREATE INDEX sandboxes_listed ON sandboxes (org_id, owner_id, id) WHERE deleted_at = 0;"
+    "CREATE INDEX sandboxes_live ON sandboxes (id) WHERE deleted_at = 0;"
+    "CREATE INDEX sandboxes_by_node ON sandboxes (node_id) WHERE deleted_at = 0;"
+    "CREATE INDEX sandboxes_arriving ON sandboxes (node_id) WHERE is_arriving = 1;"
+    "CREATE INDEX sandboxes_stranded ON sandboxes (stranded_on) WHERE stranded_on IS NOT NULL;"
+    "ALTER TABLE snapshots ADD COLUMN unsent_by TEXT;"
+    "CREATE INDEX snapshots_unsent ON snapshots (unsent_by) WHERE unsent_by IS NOT NULL;"
+    "ALTER TABLE template_builds ADD COLUMN node_id TEXT NOT NULL DEFAULT '';"
+    "CREATE INDEX template_builds_open ON template_builds (node_id) WHERE is_open = 1;",
 };
 
 bool records_migrate(Db *db, Error **err)
@@ -84,15 +98,19 @@ bool records_migrate(Db *db, Error **err)
     return db_migrate(db, "sandbox", steps, COUNT_OF(steps), err);
 }
 
-bool sandbox_record_save(Db *db, const SandboxRecord *record, Error **err)
+bool sandbox_record_save(Db *db, const SandboxRecord *record, Id node, Error **err)
 {
     AUTO_JSON json_t *doc = members_to_json(sandbox_members, record);
-    return db_run(db, err,
-                  "INSERT INTO sandboxes (id, org_id, deleted_at, doc) VALUES (?, ?, ?, ?) "
-                  "ON CONFLICT (id) DO UPDATE SET deleted_at = excluded.deleted_at, "
-                  "doc = excluded.doc",
-                  DB_ID(record->id), DB_ID(record->org_id), DB_INT(record->deleted_at),
-                  DB_JSON(doc));
+    int64_t saved = db_change(
+        db, err,
+        "INSERT INTO sandboxes (id, org_id, owner_id, node_id, stranded_on, deleted_at, doc) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET is_arriving = 0, "
+        "stranded_on = excluded.stranded_on, deleted_at = excluded.deleted_at, doc = excluded.doc "
+        "WHERE sandboxes.node_id = excluded.node_id",
+        DB_ID(record->id), DB_ID(record->org_id), DB_TEXT(record->owner_id.text),
+        DB_TEXT(node.text), DB_ID(record->stranded_on), DB_INT(record->deleted_at), DB_JSON(doc));
+
+    return saved ? saved > 0 : error_set(err, ERR_UNAVAILABLE, "another node has the sandbox now");
 }
 
 #define ON_CONFLICT_UPDATE                                                                         \
@@ -122,12 +140,13 @@ bool command_record_save(Db *db, const CommandRecord *record, Error **err)
 bool snapshot_record_save(Db *db, const SnapshotRecord *record, Error **err)
 {
     AUTO_JSON json_t *doc = members_to_json(snapshot_record_members, record);
-    return db_run(db, err,
-                  "INSERT INTO snapshots (id, org_id, owner_id, sandbox_id, label, periodic, doc) "
-                  "VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET doc = excluded.doc",
-                  DB_ID(record->id), DB_ID(record->org_id), DB_TEXT(record->owner_id.text),
-                  DB_ID(record->sandbox_id), DB_TEXT(record->label), DB_INT(record->periodic),
-                  DB_JSON(doc));
+    return db_run(
+        db, err,
+        "INSERT INTO snapshots (id, org_id, owner_id, sandbox_id, label, periodic, unsent_by, doc) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET doc = excluded.doc",
+        DB_ID(record->id), DB_ID(record->org_id), DB_TEXT(record->owner_id.text),
+        DB_ID(record->sandbox_id), DB_TEXT(record->label), DB_INT(record->periodic),
+        DB_ID(record->node_id), DB_JSON(doc));
 }
 
 bool record_from_row(const Member *table, json_t *row, const char *noun, void *record, Error **err)

@@ -3,8 +3,10 @@
 #include "base/file.h"
 #include "sandbox/build/inside.h"
 #include "sandbox/capacity.h"
+#include "sandbox/custody/inside.h"
 #include "sandbox/egress/inside.h"
 #include "sandbox/pool.h"
+#include "sandbox/vault/vault.h"
 
 static bool find_default_shape(const Service *service, Shape *out, Error **err)
 {
@@ -19,19 +21,20 @@ static bool find_default_shape(const Service *service, Shape *out, Error **err)
     return engine != NULL;
 }
 
-static bool start(Service *service, const EgressConfig *egress, Error **err)
+static bool start(Service *service, const ServiceConfig *config, Error **err)
 {
     Shape shape;
 
     if (!records_migrate(service->db, err) || !find_default_shape(service, &shape, err) ||
-        !library_open(service, err) || !egress_open(service, egress, err))
+        !vault_open(service, config->objects, err) || !library_open(service, err) ||
+        !egress_open(service, config->egress, err))
         return false;
     service->pool = pool_new(service, &shape, (size_t)service->settings.pool_size);
     service->journals_dir = dir_make(service->data_dir, "journals", 0700, err);
     service->capacity = service->journals_dir < 0 ? NULL : capacity_open(service, err);
     service->shapes = service->capacity ? shapes_open(service, err) : NULL;
     return service->shapes && recovery_run(service, err) && builds_open(service, err) &&
-           monitor_start(service, err);
+           custody_start(service, err) && monitor_start(service, err);
 }
 
 Service *service_open(const ServiceConfig *config, Error **err)
@@ -41,6 +44,7 @@ Service *service_open(const ServiceConfig *config, Error **err)
 
     service = (Service){
         .settings = config->settings,
+        .membership = config->membership,
         .db = config->db,
         .auth = config->auth,
         .runtime = config->runtime,
@@ -51,7 +55,9 @@ Service *service_open(const ServiceConfig *config, Error **err)
         .pin_lock = PTHREAD_MUTEX_INITIALIZER,
         .snapshot_pins = json_object(),
     };
-    return start(&service, config->egress, err) ? &service : NULL;
+    if (config->membership)
+        service.node_id = config->membership->node_id;
+    return start(&service, config, err) ? &service : NULL;
 }
 
 bool service_warm_up(Service *service, Error **err)

@@ -2,8 +2,10 @@
 #pragma once
 
 #include "auth/auth.h"
+#include "blob/blob.h"
 #include "runtime/runtime.h"
 #include "sandbox/egress/config.h"
+#include "sandbox/membership.h"
 
 typedef struct Service Service;
 
@@ -31,6 +33,8 @@ typedef struct {
 typedef struct {
     ServiceSettings settings;
     const EgressConfig *egress;
+    const Membership *membership; /* these two are NULL on a single host */
+    const BlobConfig *objects;
     Db *db;
     Auth *auth;
     Runtime *runtime;

@@ -2,7 +2,9 @@
 
 #include "base/log.h"
 #include "sandbox/core.h"
+#include "sandbox/custody/inside.h"
 #include "sandbox/quota/inside.h"
+#include "sandbox/vault/vault.h"
 
 #define VISIBLE                                                                                    \
     "FROM snapshots WHERE org_id = ?1 AND owner_id = ?2 AND (?3 IS NULL OR sandbox_id = ?3) "
@@ -41,7 +43,7 @@ static bool delete_record(Service *service, Id id, Error **err)
     return rows &&
            (!doc || (members_from_json(snapshot_record_members, doc, &record, err) &&
                      refund_snapshot(service, &record, err))) &&
-           db_commit(&transaction, err);
+           db_notify(service->db, SNAPSHOTS_CHANNEL, id.text, err) && db_commit(&transaction, err);
 }
 
 bool snapshots_delete(Service *service, Id id, Error **err)
@@ -51,7 +53,19 @@ bool snapshots_delete(Service *service, Id id, Error **err)
     bool is_pinned = json_object_get(service->snapshot_pins, id.text) != NULL;
     pthread_mutex_unlock(&service->pin_lock);
 
+    if (dropped)
+        vault_drop(service, id);
     return dropped && (is_pinned || snapshot_remove(service->runtime, id, err));
+}
+
+void snapshots_drop_copy(Service *service, Id id)
+{
+    pthread_mutex_lock(&service->pin_lock);
+    bool is_pinned = json_object_get(service->snapshot_pins, id.text) != NULL;
+    pthread_mutex_unlock(&service->pin_lock);
+
+    if (!is_pinned)
+        snapshot_remove(service->runtime, id, NULL);
 }
 
 bool snapshots_find(Service *service, Audience audience, Id sandbox_id, const char *name,
@@ -78,8 +92,8 @@ static int64_t count_pins(Service *service, Id id, int change)
     return pins;
 }
 
-bool snapshots_pin(Service *service, Audience audience, Id sandbox_id, const char *name,
-                   PinnedSnapshot *out, Error **err)
+static bool pin(Service *service, Audience audience, Id sandbox_id, const char *name,
+                PinnedSnapshot *out, Error **err)
 {
     LOCK_SCOPE(&service->pin_lock);
 
@@ -87,7 +101,15 @@ bool snapshots_pin(Service *service, Audience audience, Id sandbox_id, const cha
         return error_wrap(err, "%s", name);
     count_pins(service, out->record.id, 1);
     out->service = service;
-    return snapshot_open(service->runtime, out->record.id, &out->snapshot, err);
+    return true;
+}
+
+bool snapshots_pin(Service *service, Audience audience, Id sandbox_id, const char *name,
+                   PinnedSnapshot *out, Error **err)
+{
+    return pin(service, audience, sandbox_id, name, out, err) &&
+           belongings_fetch_snapshot(service, &out->record, err) &&
+           snapshot_open(service->runtime, out->record.id, &out->snapshot, err);
 }
 
 static bool was_last_pin_of_deleted(Service *service, Id id)

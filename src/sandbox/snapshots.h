@@ -22,6 +22,9 @@ bool snapshots_list(Service *service, Audience audience, Id sandbox_id, Id befor
 /* Its files go once no operation is reading them. Sandboxes made from it are not affected. */
 bool snapshots_delete(Service *service, Id id, Error **err);
 
+/* For one that another node has deleted. */
+void snapshots_drop_copy(Service *service, Id id);
+
 /* For the steps of operations: */
 
 typedef struct {

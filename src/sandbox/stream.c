@@ -3,6 +3,7 @@
 
 #include "sandbox/attachments.h"
 #include "sandbox/commands.h"
+#include "sandbox/custody/inside.h"
 #include "sandbox/relay.h"
 
 #define START_TIME (2 * MINUTE)
@@ -59,6 +60,8 @@ static bool await_start(Stream *stream, Error **err)
     int64_t deadline = deadline_in(START_TIME);
 
     while (command->record.state == COMMAND_ATTACHING) {
+        if (!custody_check(stream->sandbox, err))
+            return false;
         if (!cond_wait_until(&command->changed, &stream->sandbox->lock, deadline))
             return error_set(err, ERR_NOT_READY, "the guest has not started the command yet");
     }
@@ -89,6 +92,8 @@ static bool join_live(Stream *stream, CommandRecord *record, Error **err)
         access_request(sandbox, ACTIVITY_ACCESS, NULL); /* asleep or not, it can be replayed */
     }
 
+    if (!custody_check(sandbox, err))
+        return false;
     stream->command = command_find(sandbox, id);
     if (stream->command) {
         stream->command->references++;
@@ -229,7 +234,7 @@ bool stream_skip_past(Stream *stream)
 }
 
 /* Tells the journal what this reader is done with, and learns what is new. */
-static ReadResult catch_up(Stream *stream, int64_t deadline)
+static ReadResult catch_up(Stream *stream, int64_t deadline, Error **err)
 {
     Command *command = stream->command;
     int64_t position = stream->cursor.next.position;
@@ -245,6 +250,8 @@ static ReadResult catch_up(Stream *stream, int64_t deadline)
     while (position == command->journal.end.position) {
         if (command_has_ended(&command->record))
             return READ_END;
+        if (!custody_check(stream->sandbox, err))
+            return READ_FAILED;
         if (stream->reader.event != stream->event) {
             eventfd_read(stream->event, &(eventfd_t){ 0 });
             stream->reader.event = stream->event;
@@ -265,7 +272,7 @@ ReadResult stream_read(Stream *stream, int64_t deadline, JournalEntry *out, Erro
         int64_t position = stream->cursor.next.position;
         if (position == stream->known_end.position ||
             position - stream->reader.position >= report_step) {
-            ReadResult result = catch_up(stream, deadline);
+            ReadResult result = catch_up(stream, deadline, err);
             if (result != READ_ENTRY)
                 return result;
         }

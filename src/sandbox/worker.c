@@ -1,6 +1,7 @@
 /* Runs a sandbox's operations, one after another, on a thread that lives while there are any. */
 #include "base/log.h"
 #include "sandbox/capacity.h"
+#include "sandbox/custody/inside.h"
 #include "sandbox/egress/inside.h"
 #include "sandbox/isolation.h"
 #include "sandbox/leases.h"
@@ -48,7 +49,8 @@ bool operation_prepare(Sandbox *sandbox, OperationRecord *record, Error **err)
     record->created_at = clock_wall();
     if (record->action == ACTION_CHECKPOINT)
         record->snapshot_id = id_new();
-    return save_with_event(sandbox->service->db, record, "created", err);
+    return custody_check(sandbox, err) &&
+           save_with_event(sandbox->service->db, record, "created", err);
 }
 
 static void pause_before_retry(Sandbox *sandbox)
@@ -112,7 +114,11 @@ static void perform(Sandbox *sandbox, OperationRecord *record)
     }
     record->state = OPERATION_RUNNING;
     record->started_at = clock_wall();
-    commit_event(sandbox, record, "claimed", DB_LAZY, NULL);
+    /* A step is not begun while the database is away, but it is on a full disk, to free some. */
+    while (!commit_event(sandbox, record, "claimed", DB_LAZY, &failure) &&
+           failure->kind == ERR_UNAVAILABLE)
+        pause_before_retry(sandbox);
+    error_clear(&failure);
 
     if (id_equal(sandbox->record.applied_operation, record->id)) {
         finish(sandbox, record, OPERATION_SUCCEEDED, NULL);
@@ -126,7 +132,7 @@ static void perform(Sandbox *sandbox, OperationRecord *record)
         refuse(sandbox, record, &failure);
     } else if (!transition.run) {
         record->already_completed = true;
-        if (record->origin != ORIGIN_PRESSURE && record->action != ACTION_DELETE)
+        if (record->origin < ORIGIN_PRESSURE && record->action != ACTION_DELETE)
             lease_give_up(sandbox, &failure);
     } else if (isolation_allows(&sandbox->record, record, &failure)) {
         if (transition.passing != sandbox->shown)
@@ -136,7 +142,8 @@ static void perform(Sandbox *sandbox, OperationRecord *record)
 
         /* Others read the queued record under the lock, so the step only adds its results. */
         pthread_mutex_unlock(&sandbox->lock);
-        if (transition.run(sandbox, record, &failure))
+        if (belongings_fetch(sandbox, record, &failure) &&
+            transition.run(sandbox, record, &failure))
             error_clear(&failure);
         else
             guest_go_on(sandbox);
@@ -156,8 +163,14 @@ static void look_after_machine(Sandbox *sandbox)
     if (sandbox->was_adopted)
         egress_prepare(sandbox, sandbox->machine);
     sandbox->was_adopted = false;
+    pthread_mutex_lock(&sandbox->lock);
+    bool must_thaw = sandbox->was_fenced;
+    sandbox->was_fenced = false;
+    pthread_mutex_unlock(&sandbox->lock);
     if (!sandbox->machine)
         return;
+    if (must_thaw && !sandbox->machine->frozen)
+        machine_thaw(sandbox->machine, NULL);
     machine_tend(sandbox->machine);
     if (!machine_has_exited(sandbox->machine))
         return;
@@ -178,6 +191,8 @@ static void *work(void *argument)
 
     for (bool has_work = true; has_work;) {
         look_after_machine(sandbox);
+        if (!service->stopping)
+            custody_consider_leaving(sandbox);
 
         LOCK_SCOPE(&sandbox->lock);
         Operation *operation = service->stopping ? NULL : sandbox->queue;
@@ -187,8 +202,9 @@ static void *work(void *argument)
             operation_record_free(&operation->record);
             free(operation);
         }
-        has_work = sandbox->has_worker = sandbox->queue && !service->stopping;
-        if (!sandbox->queue && sandbox->shown == SANDBOX_DELETED)
+        has_work = sandbox->has_worker =
+            (sandbox->queue || sandbox->was_fenced) && !service->stopping;
+        if (sandbox->has_left || (!sandbox->queue && sandbox->shown == SANDBOX_DELETED))
             registry_remove(sandbox);
         pthread_cond_broadcast(&sandbox->changed);
     }
@@ -198,7 +214,7 @@ static void *work(void *argument)
 
 void worker_wake(Sandbox *sandbox)
 {
-    if (sandbox->has_worker)
+    if (sandbox->has_worker || sandbox->has_left)
         return;
     sandbox->service->busy_workers++;
     sandbox->has_worker = thread_start("worker", work, sandbox_hold(sandbox), NULL, NULL);

@@ -11,13 +11,13 @@
 
 static json_t *summary_view(const SandboxRecord *record)
 {
-    return json_pack("{so so ss so so sb so so so so}", "id", json_id(SANDBOX_PREFIX, record->id),
-                     "name", json_text(record->name), "state", sandbox_state_names[record->state],
-                     "org_id", json_id("", record->org_id), "user_id", json_id("", record->user_id),
-                     "is_federated", id_is_set(record->owner_id), "template",
-                     json_text(record->template), "effective_resources",
-                     effective_resources_view(record), "isolation", isolation_view(record),
-                     "created_at", json_timestamp(record->created_at));
+    return json_pack(
+        "{so so ss so so sb so so so so so}", "id", json_id(SANDBOX_PREFIX, record->id), "name",
+        json_text(record->name), "state", sandbox_state_names[record->state], "org_id",
+        json_id("", record->org_id), "user_id", json_id("", record->user_id), "is_federated",
+        id_is_set(record->owner_id), "template", json_text(record->template), "effective_resources",
+        effective_resources_view(record), "isolation", isolation_view(record), "node",
+        json_text(record->node), "created_at", json_timestamp(record->created_at));
 }
 
 typedef struct {
@@ -44,8 +44,9 @@ static bool list_sandboxes(ApiCall *call, Error **err)
         return error_set(err, ERR_INVALID, "org_id must be a hyphenated UUID");
     if (!collector_open(&collector, call, "all sandboxes", err))
         return false;
-    sandboxes_list(call->context, NULL, collector_cursor(&collector), list_one, &listing);
-    return collector_reply(&collector, call);
+    return sandboxes_list(call->context, NULL, collector_cursor(&collector), list_one, &listing,
+                          err) &&
+           collector_reply(&collector, call);
 }
 
 static bool find_sandbox(const ApiCall *call, SandboxView *out, Error **err)

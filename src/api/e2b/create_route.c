@@ -109,7 +109,7 @@ bool e2b_create(ApiCall *call, Error **err)
     AUTO_SANDBOX_RECORD SandboxRecord wanted = { .org_id = call->caller.org_id,
                                                  .user_id = call->caller.user_id,
                                                  .owner_id = call->caller.owner_id };
-    AUTO_OPERATION_RECORD OperationRecord how = { 0 };
+    AUTO_OPERATION_RECORD OperationRecord how = { .is_discarded_on_failure = true };
     AUTO_SANDBOX_VIEW SandboxView view = { 0 };
     Idempotency idempotency = { 0 };
     Accepted accepted;
@@ -120,14 +120,7 @@ bool e2b_create(ApiCall *call, Error **err)
          !api_idempotency(call, body.object, &idempotency, err)) ||
         !operations_create(call->context, &wanted, &how, &idempotency, &accepted, err))
         return false;
-    if (e2b_await(call, accepted, NULL, err))
-        return sandboxes_recall(call->context, wanted.org_id, accepted.sandbox_id, &view, err) &&
-               api_reply(call, 201, e2b_access_view(call, &view.record));
-
-    /* The client never learns its id. */
-    OperationRecord undo = { .org_id = wanted.org_id,
-                             .sandbox_id = accepted.sandbox_id,
-                             .action = ACTION_DELETE };
-    operations_submit(call->context, &undo, &(Idempotency){ 0 }, &accepted, NULL);
-    return false;
+    return e2b_await(call, accepted, NULL, err) &&
+           sandboxes_recall(call->context, wanted.org_id, accepted.sandbox_id, &view, err) &&
+           api_reply(call, 201, e2b_access_view(call, &view.record));
 }

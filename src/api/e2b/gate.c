@@ -8,6 +8,7 @@
 #include "api/e2b/envd/envd.h"
 #include "api/ports/domain.h"
 #include "api/ports/proxy.h"
+#include "sandbox/custody/custody.h"
 
 #define ACCESS_HEADER "X-Access-Token"
 #define TRAFFIC_HEADER "E2b-Traffic-Access-Token"
@@ -247,10 +248,23 @@ static bool serve(ApiCall *call, Error **err)
                      json_pack("{si so}", "code", 502, "message", json_text((*err)->text)));
 }
 
+static bool locate(ApiCall *call, Id *node, Error **err)
+{
+    Target target;
+
+    find_target(call->http, call->context, &target);
+    if (!id_is_set(target.sandbox_id))
+        target.sandbox_id = is_signed(call, &target)
+                                ? e2b_signature_claim(call, target.sandbox_id).sandbox_id
+                                : claim_of(call, TOKEN_ACCESS).sandbox_id;
+    return custody_locate(call->context, target.sandbox_id, node, err);
+}
+
 void e2b_add_gate(Api *api, Service *service)
 {
     /* The handler checks the token before it reads a body. */
     static const ApiGate gate = { claims,
+                                  locate,
                                   { .access = API_PUBLIC, .shape = API_E2B, .handler = serve } };
     api_add_gate(api, &gate, service);
 }

@@ -108,8 +108,9 @@ static bool list(ApiCall *call, unsigned states, int64_t limit, Error **err)
     }
     search.after = is_rising ? cursor : (Id){ 0 };
     search.most = is_rising ? SIZE_MAX : (size_t)limit + 1;
-    sandboxes_list(call->context, &AUDIENCE_OF(call->caller), is_rising ? (Id){ 0 } : cursor,
-                   collect, &search);
+    if (!sandboxes_list(call->context, &AUDIENCE_OF(call->caller), is_rising ? (Id){ 0 } : cursor,
+                        collect, &search, err))
+        return false;
 
     size_t count = search.ids.len / sizeof(Id);
     json_t *items = json_array();

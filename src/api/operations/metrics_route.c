@@ -1,3 +1,4 @@
+#include "api/internal.h"
 #include "api/operations/metrics.h"
 #include "api/operations/requests.h"
 #include "auth/directory.h"
@@ -16,6 +17,8 @@ static bool get_public_metrics(ApiCall *call, Error **err)
                        api_is_draining(call->api));
     requests_write_metrics(&text);
     service_write_metrics(call->context, &text);
+    if (call->api->cluster)
+        cluster_write_metrics(call->api->cluster, call->context, &text);
     process_write_metrics(&text);
     http_reply(call->http, 200, "text/plain; version=0.0.4; charset=utf-8", buffer_bytes(&text));
     return true;

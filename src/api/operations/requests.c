@@ -13,6 +13,8 @@ static Metric requests = { "berth_http_requests_total", "Requests that have ende
 static Metric latencies = { "berth_http_request_duration_seconds",
                             "From a request's head to that of its reply.",
                             .labels = { "method", "route" }, .is_histogram = true };
+static Metric forwarded = { .name = "berth_http_forwarded_total",
+                            .help = "Requests that another node has answered." };
 
 static LogLevel line_level = LOG_INFO;
 
@@ -69,7 +71,7 @@ static void write_line(const ApiTrace *trace, const char *status)
 {
     const ApiCall *call = trace->call;
     bool is_routine = is_probe(route_of(call)) && http_reply_status(call->http) == 200;
-    LogLevel level = is_routine ? LOG_DEBUG : line_level;
+    LogLevel level = is_routine || call->is_forwarded ? LOG_DEBUG : line_level;
     char duration[32];
 
     if (!log_is_wanted(level))
@@ -98,9 +100,14 @@ void trace_end(ApiTrace *trace)
     pthread_mutex_unlock(&lock);
 
     snprintf(status, sizeof status, "%d", http_reply_status(call->http));
-    metric_count(&requests, LABEL_VALUES(method_of(call), route_of(call), status));
-    metric_observe(&latencies, LABEL_VALUES(method_of(call), route_of(call)),
-                   http_reply_time(call->http) - trace->began_at);
+    /* The other node counts what it has answered. */
+    if (call->is_forwarded) {
+        metric_count(&forwarded, LABEL_VALUES(NULL));
+    } else {
+        metric_count(&requests, LABEL_VALUES(method_of(call), route_of(call), status));
+        metric_observe(&latencies, LABEL_VALUES(method_of(call), route_of(call)),
+                       http_reply_time(call->http) - trace->began_at);
+    }
     write_line(trace, status);
     log_set_request(NULL);
 }
@@ -124,6 +131,7 @@ void requests_write_metrics(Buffer *out)
 {
     metric_write(&requests, out);
     metric_write(&latencies, out);
+    metric_write(&forwarded, out);
     metric_write_gauge(out, "berth_http_requests_in_flight",
                        "Requests and streams that are being served.",
                        (double)count_in_flight(false));

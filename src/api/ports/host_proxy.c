@@ -14,6 +14,7 @@
 #include "auth/credential.h"
 #include "http/relay.h"
 #include "http/upgrade.h"
+#include "sandbox/custody/custody.h"
 #include "sandbox/sandboxes.h"
 
 /* Half of the server's usual places. */
@@ -221,9 +222,19 @@ static bool claims(const HttpRequest *request, void *service)
     return domain_covers(http_header(request, "Host"), domain_name());
 }
 
+static bool locate(ApiCall *call, Id *node, Error **err)
+{
+    int64_t port;
+    Id id;
+
+    return !domain_parse(http_header(call->http, "Host"), domain_name(), &port, &id) ||
+           custody_locate(call->context, id, node, err);
+}
+
 void host_proxy_add(Api *api, Service *service)
 {
     static const ApiGate gate = { claims,
+                                  locate,
                                   { .access = API_PUBLIC, .shape = API_NESTED, .handler = serve } };
     api_add_gate(api, &gate, service);
 }

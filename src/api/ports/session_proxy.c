@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "api/access.h"
+#include "api/forwarding.h"
 #include "api/gate.h"
 #include "api/ports/proxy.h"
 #include "api/space/session_views.h"
@@ -96,9 +97,18 @@ static bool serve(ApiCall *call, Error **err)
     return attachment && proxy_forward(call, &target, err);
 }
 
+static bool locate(ApiCall *call, Id *node, Error **err)
+{
+    const char *id = http_path(call->http) + strlen(BEFORE_ID);
+    AUTO_FREE char *name = xstrndup(id, strcspn(id, "/"));
+
+    return forwarding_locate_session(call->context, name, node, err);
+}
+
 void session_proxy_add(Api *api, Service *service)
 {
     static const ApiGate gate = { claims,
+                                  locate,
                                   { .access = API_PUBLIC, .shape = API_NESTED, .handler = serve } };
     api_add_gate(api, &gate, service);
 }

@@ -144,9 +144,9 @@ bool space_list(ApiCall *call, Error **err)
     if (!collector_open(&collector, call, "sandboxes", err) ||
         !read_states(listing.query, &listing.states, err))
         return false;
-    sandboxes_list(call->context, &AUDIENCE_OF(call->caller), collector_cursor(&collector),
-                   list_one, &listing);
-    return collector_reply(&collector, call);
+    return sandboxes_list(call->context, &AUDIENCE_OF(call->caller), collector_cursor(&collector),
+                          list_one, &listing, err) &&
+           collector_reply(&collector, call);
 }
 
 /* A fork's children get their ids here, after the request has been fingerprinted. */

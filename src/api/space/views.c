@@ -75,6 +75,8 @@ json_t *sandbox_view(const SandboxView *view)
     set(out, "updated_at", json_timestamp(record->updated_at));
     set(out, "failure_code", json_text(record->state == SANDBOX_FAILED ? "runtime_failure" : NULL));
     set(out, "failure_reason", json_text(record->failure_reason));
+    set(out, "node", json_text(record->node));
+    set(out, "durable_at", json_timestamp(record->durable_at));
     set(out, "conditions", conditions_view(record));
     set(out, "template", json_text(record->template));
     set(out, "template_digest", digest_view(record->template_digest));
@@ -266,6 +268,7 @@ json_t *snapshot_view(const SnapshotRecord *record)
     set(out, "template", json_text(record->template));
     set(out, "template_digest", digest_view(record->template_digest));
     set(out, "failure_reason", json_null());
+    set(out, "durable_at", json_timestamp(record->durable_at));
     set(out, "created_at", json_timestamp(record->created_at));
     return out;
 }

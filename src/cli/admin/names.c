@@ -1,4 +1,4 @@
-/* From what the operator typed to an organization or a user. */
+/* From what the operator typed to an organization, a user or a node. */
 #include <strings.h>
 
 #include "cli/admin/session.h"
@@ -64,4 +64,10 @@ json_t *admin_find_user(Client *client, const char *typed, Error **err)
 {
     static const char *const keys[] = { "id", "email", NULL };
     return find(admin_gather(client, NULL, "users", err), keys, typed, "user", err);
+}
+
+json_t *admin_find_node(Client *client, const char *typed, Error **err)
+{
+    static const char *const keys[] = { "id", "name", NULL };
+    return find(admin_call(client, "GET", NULL, err, "/nodes"), keys, typed, "node", err);
 }

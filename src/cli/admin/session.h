@@ -22,6 +22,8 @@ json_t *admin_call(Client *client, const char *method, json_t *body, Error **err
 json_t *admin_find_org(Client *client, const char *typed, Error **err);
 /* By id or email. */
 json_t *admin_find_user(Client *client, const char *typed, Error **err);
+/* By id or name. */
+json_t *admin_find_node(Client *client, const char *typed, Error **err);
 /* The "users" or "api-keys" of every organization, or only of the typed one. Each item gets
  * its organization's slug as "org". */
 json_t *admin_gather(Client *client, const char *typed_org, const char *collection, Error **err);

@@ -84,6 +84,11 @@ static int open_data(State *state, const Settings *settings, Error **err)
     if (state->dir < 0 || !state_check(state, settings->config, err) ||
         !state_check_whole(state, err))
         return -1;
+    if (file_exists(state->dir, STATE_NODE)) {
+        error_fill(err, ERR_PRECONDITION,
+                   "%s is a node's; back up its cluster's database and bucket", state->path);
+        return -1;
+    }
     AUTO_CLOSE int data =
         file_open(state->dir, STATE_DATA, O_RDONLY | O_DIRECTORY | O_NOFOLLOW, NULL);
     if (data >= 0 && fstatat(data, STATE_RECORDS, &records, AT_SYMLINK_NOFOLLOW) == 0 &&

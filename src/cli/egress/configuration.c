@@ -9,7 +9,6 @@
 #include "cli/egress/values.h"
 #include "cli/json_input.h"
 #include "http/certificate.h"
-#include "store/seal.h"
 
 #define EXTRA_ROOTS_MAX MIB
 
@@ -125,7 +124,7 @@ static bool open_aws(AwsConfig *aws, const Settings *settings, Error **err)
                      "and --aws-secret-prefix");
 }
 
-bool egress_setup_open(EgressSetup *setup, const Settings *settings, const State *state, Host *host,
+bool egress_setup_open(EgressSetup *setup, const Settings *settings, Host *host,
                        const HttpListener *listeners, size_t count, Error **err)
 {
     json_t *own_ports = json_array();
@@ -146,7 +145,5 @@ bool egress_setup_open(EgressSetup *setup, const Settings *settings, const State
     return open_aws(&setup->config.aws, settings, err) &&
            open_ceiling(&setup->config, settings->egress.ceiling, err) &&
            open_extra_roots(setup, settings->egress.authorities, err) &&
-           open_profiles(setup, settings, host, err) &&
-           (seal_key_provide(state->dir, STATE_SEAL_KEY, &setup->config.seal_key, err) ||
-            error_wrap(err, "%s", state->path));
+           open_profiles(setup, settings, host, err);
 }

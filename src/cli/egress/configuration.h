@@ -13,5 +13,5 @@ typedef struct {
 
 /* As root, with the template built: reads and checks every file. It must not move afterwards. Tells
  * the host which file its launcher may open again. */
-bool egress_setup_open(EgressSetup *setup, const Settings *settings, const State *state, Host *host,
+bool egress_setup_open(EgressSetup *setup, const Settings *settings, Host *host,
                        const HttpListener *listeners, size_t count, Error **err);

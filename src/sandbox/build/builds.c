@@ -15,13 +15,15 @@ bool build_has_ended(const json_t *record)
     return json_object_get(record, "completed_at") != NULL;
 }
 
-static bool save(Db *db, Id org_id, const json_t *record, Error **err)
+static bool save(Service *service, Id org_id, const json_t *record, Error **err)
 {
-    return db_run(db, err,
-                  "INSERT INTO template_builds (id, org_id, is_open, doc) VALUES (?1, ?2, ?3, ?4) "
-                  "ON CONFLICT (id) DO UPDATE SET is_open = ?3, doc = ?4",
+    return db_run(service->db, err,
+                  "INSERT INTO template_builds (id, org_id, node_id, is_open, doc) VALUES (?1, ?2, "
+                  "?3, ?4, ?5) "
+                  "ON CONFLICT (id) DO UPDATE SET is_open = ?4, doc = ?5",
                   DB_TEXT(json_get_text(record, "id")), DB_ID(org_id),
-                  DB_INT(!build_has_ended(record)), DB_JSON(record));
+                  DB_TEXT(service->node_id.text), DB_INT(!build_has_ended(record)),
+                  DB_JSON(record));
 }
 
 static void set_state(json_t *record, OperationState state, const char *time_key)
@@ -56,6 +58,8 @@ static bool await_turn(Build *build, Error **err)
     build->is_running = true;
     build->deadline = deadline_in(build->service->settings.build_timeout);
     set_state(build->record, OPERATION_RUNNING, "started_at");
+    if (build->service->membership)
+        save(build->service, build->org_id, build->record, NULL); /* for other nodes' lists */
     pthread_cond_broadcast(&builds->changed);
     return true;
 }
@@ -85,8 +89,7 @@ static bool commit_success(Build *build, const Template *template, Error **err)
             return false;
     }
     json_object_set_new(record, "digest", json_string(template->digest));
-    return transaction && save(service->db, build->org_id, record, err) &&
-           db_commit(&transaction, err);
+    return transaction && save(service, build->org_id, record, err) && db_commit(&transaction, err);
 }
 
 static void commit_failure(Build *build, const Error *failure)
@@ -96,7 +99,7 @@ static void commit_failure(Build *build, const Error *failure)
 
     metrics_note_build(build->is_canceled ? OPERATION_CANCELED : OPERATION_FAILED);
     json_object_set_new(record, "error", error_to_json(failure));
-    while (!save(build->service->db, build->org_id, record, NULL))
+    while (!save(build->service, build->org_id, record, NULL))
         clock_sleep(200 * MILLISECOND); /* the disk is full */
 }
 
@@ -202,7 +205,7 @@ static bool accept_build(Build *build, Id upload, const Idempotency *idempotency
         return false;
     set_state(build->record, OPERATION_QUEUED, "created_at");
     AUTO_ROLLBACK DbTransaction *transaction = db_begin(service->db, DB_DURABLE, err);
-    return transaction && save(service->db, build->org_id, build->record, err) &&
+    return transaction && save(service, build->org_id, build->record, err) &&
            idempotency_save(service->db, idempotency, build->record, err) &&
            db_commit(&transaction, err);
 }
@@ -365,27 +368,36 @@ bool builds_cancel(Service *service, Id org_id, Id id, Error **err)
     return record != NULL;
 }
 
-bool builds_open(Service *service, Error **err)
+bool builds_abandon(Service *service, Id node, const char *cause, Error **err)
 {
-    Builds *builds = service->builds = xcalloc(1, sizeof *builds);
     AUTO_JSON json_t *rows =
-        db_query(service->db, err, "SELECT org_id, doc FROM template_builds WHERE is_open = 1");
-    Error restart = { ERR_UNAVAILABLE,
-                      .text =
-                          "the server stopped; a new build goes on from the last finished step" };
+        db_query(service->db, err,
+                 "SELECT org_id, doc FROM template_builds WHERE is_open = 1 AND node_id = ?",
+                 DB_TEXT(node.text));
+    Error ending = { ERR_UNAVAILABLE, .text = (char *)cause };
 
-    *builds = (Builds){ rows ? dir_make(service->data_dir, "builds", 0700, err) : -1,
-                        PTHREAD_MUTEX_INITIALIZER, PTHREAD_MUTEX_INITIALIZER,
-                        .changed = PTHREAD_COND_INITIALIZER };
     for (size_t i = 0; i < json_array_size(rows); i++) {
         const json_t *row = json_array_get(rows, i);
         json_t *record = json_object_get(row, "doc");
         AUTO_ERROR Error *failure = NULL;
         set_state(record, OPERATION_FAILED, "completed_at");
-        json_object_set_new(record, "error", error_to_json(&restart));
-        if (!save(service->db, json_get_id(row, "org_id"), record, &failure))
+        json_object_set_new(record, "error", error_to_json(&ending));
+        if (!save(service, json_get_id(row, "org_id"), record, &failure))
             log_warning("end an interrupted build: %s", failure->text);
     }
+    return rows != NULL;
+}
+
+bool builds_open(Service *service, Error **err)
+{
+    Builds *builds = service->builds = xcalloc(1, sizeof *builds);
+    bool has_ended_old =
+        builds_abandon(service, service->node_id,
+                       "the server stopped; a new build goes on from the last finished step", err);
+
+    *builds = (Builds){ has_ended_old ? dir_make(service->data_dir, "builds", 0700, err) : -1,
+                        PTHREAD_MUTEX_INITIALIZER, PTHREAD_MUTEX_INITIALIZER,
+                        .changed = PTHREAD_COND_INITIALIZER };
     FOR_EACH_SANDBOX (service, sandbox) {
         LOCK_SCOPE(&sandbox->lock);
         if (id_equal(sandbox->org_id, BUILDERS))

@@ -53,3 +53,5 @@ json_t *builds_read_log(Service *service, Id org_id, Id id, int64_t offset, int6
 /* One that has ended stays as it is. */
 bool builds_cancel(Service *service, Id org_id, Id id, Error **err);
 bool build_has_ended(const json_t *record);
+/* Fails the open ones of a node that runs them no more. */
+bool builds_abandon(Service *service, Id node, const char *cause, Error **err);

@@ -10,7 +10,7 @@
 #define CLOSING_TIME (5 * SECOND)
 
 /* Guests keep trusting it across suspends and snapshots, so it is kept. */
-static bool provide_authority(Service *service, const Secret *key, Buffer *out, Error **err)
+static bool read_or_make_authority(Service *service, const Secret *key, Buffer *out, Error **err)
 {
     AUTO_JSON json_t *rows =
         db_query(service->db, err, "SELECT value FROM secrets WHERE name = ?", DB_TEXT(AUTHORITY));
@@ -35,6 +35,18 @@ static bool provide_authority(Service *service, const Secret *key, Buffer *out, 
                 DB_TEXT(AUTHORITY), DB_TEXT(sealed)))
         log_warning("keep the authority that intercepts TLS: %s", failure->text);
     return true;
+}
+
+/* Nodes that start together must end up with one. */
+static bool provide_authority(Service *service, const Secret *key, Buffer *out, Error **err)
+{
+    AUTO_ROLLBACK DbTransaction *transaction = db_begin(service->db, DB_DURABLE, err);
+
+    if (!transaction || !db_lock(service->db, AUTHORITY, err) ||
+        !read_or_make_authority(service, key, out, err))
+        return false;
+    /* A single host starts on a full disk too. */
+    return db_commit(&transaction, service->membership ? err : NULL) || !service->membership;
 }
 
 bool egress_open(Service *service, const EgressConfig *config, Error **err)

@@ -91,7 +91,7 @@ bool credentials_create(Service *service, const CredentialRecord *wanted, const 
 {
     AUTO_FREE char *fingerprint = fingerprint_of(service, wanted, value);
     AUTO_ROLLBACK DbTransaction *transaction = db_begin(service->db, DB_DURABLE, err);
-    if (!transaction)
+    if (!transaction || !db_lock(service->db, wanted->org_id.text, err))
         return false;
     AUTO_JSON json_t *earlier = db_query(
         service->db, err, "SELECT doc FROM credentials WHERE org_id = ? AND request_id = ?",
@@ -132,56 +132,73 @@ bool credentials_list(Service *service, Id org_id, Id before, size_t limit, Reco
                              sizeof(CredentialRecord), rows, visit, context, err);
 }
 
+static bool begin_change(Service *service, Id org_id, Id id, DbTransaction **transaction,
+                         CredentialRecord *out, Error **err)
+{
+    return (*transaction = db_begin(service->db, DB_DURABLE, err)) &&
+           db_lock(service->db, id.text, err) && credentials_get(service, org_id, id, out, err);
+}
+
+static bool end_change(Service *service, const CredentialRecord *record,
+                       DbTransaction **transaction, Error **err)
+{
+    return save(service->db, record, err) && db_commit(transaction, err) &&
+           egress_tell_all(service, "credential", record->id.text, err) >= 0;
+}
+
 bool credentials_replace_value(Service *service, Id org_id, Id id, const char *value,
                                CredentialRecord *out, Error **err)
 {
-    LOCK_SCOPE(&service->egress->change_lock);
+    AUTO_ROLLBACK DbTransaction *transaction = NULL;
 
-    if (!credentials_get(service, org_id, id, out, err))
+    if (!begin_change(service, org_id, id, &transaction, out, err))
         return false;
     if (out->provider != PROVIDER_LOCAL)
         return error_set(err, ERR_PRECONDITION, "only a local credential has a value here");
     set_value(service, out, value);
-    if (!save(service->db, out, err))
-        return false;
-    values_spread(service, id);
-    return true;
+    return end_change(service, out, &transaction, err);
 }
 
-static bool names(const json_t *policy, Id id)
+/* By credential, a sandbox whose policy names it or is about to; and "fork" while one is open. Of
+ * one organization, or with no id of all. */
+static json_t *find_named(Service *service, Id org_id, Error **err)
 {
-    AUTO_JSON json_t *named = egress_policy_credentials(policy);
-    return json_object_get(named, id.text) != NULL;
+    /* One statement, so that a policy cannot pass unseen from an operation to its sandbox. */
+    AUTO_JSON json_t *rows = db_query(service->db, err,
+                                      "SELECT sandbox_id, doc FROM operations WHERE is_open = 1 "
+                                      "AND (?1 IS NULL OR org_id = ?1) UNION ALL "
+                                      "SELECT id, doc FROM sandboxes WHERE deleted_at = 0 AND (?1 "
+                                      "IS NULL OR org_id = ?1) AND doc LIKE '%credential%'",
+                                      DB_ID(org_id));
+    json_t *named = rows ? json_object() : NULL;
+
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        const json_t *row = json_array_get(rows, i);
+        const json_t *doc = json_object_get(row, "doc");
+        AUTO_JSON json_t *ids = egress_policy_credentials(json_object_get(doc, "network_policy"));
+        for (void *at = json_object_iter(ids); at; at = json_object_iter_next(ids, at))
+            json_object_set(named, json_object_iter_key(at), json_object_get(row, "sandbox_id"));
+        if (json_object_get(doc, "children"))
+            json_object_set_new(named, "fork", json_true());
+    }
+    return named;
 }
 
-static bool is_used_by(Sandbox *sandbox, Id id)
-{
-    LOCK_SCOPE(&sandbox->lock);
-    bool is_used = names(sandbox->record.network_policy, id);
-
-    for (const Operation *operation = sandbox->queue; operation; operation = operation->next)
-        is_used |= names(operation->record.network_policy, id);
-    return is_used && sandbox->record.state != SANDBOX_DELETED;
-}
-
+/* A sandbox that is accepted meanwhile is told too. */
 bool credentials_delete(Service *service, Id org_id, Id id, Error **err)
 {
-    LOCK_SCOPE(&service->egress->change_lock);
     AUTO_CREDENTIAL_RECORD CredentialRecord record = { 0 };
+    AUTO_JSON json_t *named = find_named(service, org_id, err);
+    AUTO_ROLLBACK DbTransaction *transaction = NULL;
 
-    if (!credentials_get(service, org_id, id, &record, err))
+    if (!named || !begin_change(service, org_id, id, &transaction, &record, err))
         return false;
-    FOR_EACH_SANDBOX (service, sandbox) {
-        if (id_equal(sandbox->org_id, org_id) && is_used_by(sandbox, id))
-            return error_set(err, ERR_PRECONDITION, "the policy of sandbox sbx_%s still names it",
-                             sandbox->id.text);
-    }
+    if (json_object_get(named, id.text))
+        return error_set(err, ERR_PRECONDITION, "the policy of sandbox sbx_%s still names it",
+                         json_get_text(named, id.text));
     set_value(service, &record, NULL);
     record.deleted_at = record.updated_at;
-    if (!save(service->db, &record, err))
-        return false;
-    values_spread(service, id); /* to a sandbox that was accepted meanwhile */
-    return true;
+    return end_change(service, &record, &transaction, err);
 }
 
 bool credentials_check(Service *service, Id org_id, const json_t *policy, Error **err)
@@ -218,29 +235,15 @@ bool credentials_lend(Service *service, Id org_id, const char *value, Id *out, E
     return true;
 }
 
-static void add_named(Sandbox *sandbox, json_t *named)
-{
-    LOCK_SCOPE(&sandbox->lock);
-
-    json_object_update_new(named, egress_policy_credentials(sandbox->record.network_policy));
-    for (const Operation *each = sandbox->queue; each; each = each->next) {
-        json_object_update_new(named, egress_policy_credentials(each->record.network_policy));
-        if (each->record.action == ACTION_FORK)
-            json_object_set_new(named, "fork", json_true());
-    }
-}
-
 void credentials_collect(Service *service)
 {
     AUTO_JSON json_t *rows =
         db_query(service->db, NULL, "SELECT id, doc FROM credentials WHERE request_id LIKE ?",
                  DB_TEXT(LENT_PREFIX "%"));
-    AUTO_JSON json_t *named = json_object();
+    AUTO_JSON json_t *named = json_array_size(rows) ? find_named(service, (Id){ 0 }, NULL) : NULL;
 
-    if (!json_array_size(rows))
+    if (!named)
         return;
-    FOR_EACH_SANDBOX (service, sandbox)
-        add_named(sandbox, named);
     /* A fork's children cannot be seen yet, and a new one may be on its way into a policy. */
     for (size_t i = 0; i < json_array_size(rows) && !json_object_get(named, "fork"); i++) {
         const json_t *doc = json_object_get(json_array_get(rows, i), "doc");

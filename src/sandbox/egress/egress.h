@@ -32,3 +32,7 @@ json_t *egress_events(Service *service, Id sandbox_id, int64_t after, size_t lim
 /* attachment.c */
 
 GatewayStats egress_stats(Service *service, Id sandbox_id);
+
+/* Brings this node's sandboxes up to date with a changed "ceiling", "credential" or "profile"; with
+ * NULL, with every ceiling and credential. Gives how many got another profile, or -1. */
+int64_t egress_heed(Service *service, const json_t *change, Error **err);

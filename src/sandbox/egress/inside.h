@@ -77,3 +77,6 @@ json_t *values_get(Service *service, Id org_id, Id credential);
 void values_fetch(Service *service, Id org_id, const json_t *policy);
 /* Passes a changed one on to the sandboxes that use it. Gives whether any with a machine does. */
 bool values_spread(Service *service, Id credential);
+
+/* rules.c: egress_heed for {kind: what}, here and on every other node. Gives the sum, or -1. */
+int64_t egress_tell_all(Service *service, const char *kind, const char *what, Error **err);

@@ -1,4 +1,6 @@
 /* The rules that reach beyond one sandbox: ceilings and profiles. */
+#include <string.h>
+
 #include "sandbox/egress/inside.h"
 
 bool egress_load_ceilings(Service *service, Error **err)
@@ -7,10 +9,14 @@ bool egress_load_ceilings(Service *service, Error **err)
     const json_t *row;
     size_t index;
 
+    if (!rows)
+        return false;
+    LOCK_SCOPE(&service->egress->lock);
+    json_object_clear(service->egress->ceilings);
     json_array_foreach (rows, index, row)
         json_object_set(service->egress->ceilings, json_get_text(row, "org_id"),
                         json_object_get(row, "doc"));
-    return rows != NULL;
+    return true;
 }
 
 json_t *egress_ceiling_get(Service *service, Id org_id, Error **err)
@@ -23,34 +29,41 @@ json_t *egress_ceiling_get(Service *service, Id org_id, Error **err)
     return json_incref(rules);
 }
 
-static void remember_ceiling(Egress *egress, Id org_id, json_t *rules)
+/* Of one organization, or with no id of all. */
+static bool follow_ceilings(Service *service, Id org_id, Error **err)
 {
-    LOCK_SCOPE(&egress->lock);
+    LOCK_SCOPE(&service->egress->change_lock);
 
-    if (rules)
-        json_object_set(egress->ceilings, org_id.text, rules);
-    else
-        json_object_del(egress->ceilings, org_id.text);
+    if (!egress_load_ceilings(service, err))
+        return false;
+    FOR_EACH_SANDBOX (service, sandbox) {
+        LOCK_SCOPE(&sandbox->lock);
+        if (!id_is_set(org_id) || id_equal(sandbox_record_owner(&sandbox->record), org_id))
+            egress_refresh(sandbox);
+    }
+    return true;
+}
+
+int64_t egress_tell_all(Service *service, const char *kind, const char *what, Error **err)
+{
+    const Membership *membership = service->membership;
+    AUTO_JSON json_t *change = json_pack("{so}", kind, json_text(what));
+    int64_t here = egress_heed(service, change, err);
+    int64_t elsewhere =
+        here >= 0 && membership ? membership->tell(membership->context, change, err) : 0;
+
+    return here < 0 || elsewhere < 0 ? -1 : here + elsewhere;
 }
 
 bool egress_ceiling_set(Service *service, Id org_id, json_t *rules, Error **err)
 {
-    LOCK_SCOPE(&service->egress->change_lock);
-
-    if (!(rules ? db_run(service->db, err,
-                         "INSERT INTO egress_ceilings (org_id, doc) VALUES (?1, ?2) "
-                         "ON CONFLICT (org_id) DO UPDATE SET doc = ?2",
-                         DB_ID(org_id), DB_JSON(rules))
-                : db_run(service->db, err, "DELETE FROM egress_ceilings WHERE org_id = ?",
-                         DB_ID(org_id))))
-        return false;
-    remember_ceiling(service->egress, org_id, rules);
-    FOR_EACH_SANDBOX (service, sandbox) {
-        LOCK_SCOPE(&sandbox->lock);
-        if (id_equal(sandbox_record_owner(&sandbox->record), org_id))
-            egress_refresh(sandbox);
-    }
-    return true;
+    return (rules ? db_run(service->db, err,
+                           "INSERT INTO egress_ceilings (org_id, doc) VALUES (?1, ?2) "
+                           "ON CONFLICT (org_id) DO UPDATE SET doc = ?2",
+                           DB_ID(org_id), DB_JSON(rules))
+                  : db_run(service->db, err, "DELETE FROM egress_ceilings WHERE org_id = ?",
+                           DB_ID(org_id))) &&
+           egress_tell_all(service, "ceiling", org_id.text, err) >= 0;
 }
 
 json_t *egress_profiles(Service *service)
@@ -123,7 +136,7 @@ static bool replace_profile(Sandbox *sandbox, const char *name, json_t *profile,
     return true;
 }
 
-int64_t egress_profile_apply(Service *service, const char *name, Error **err)
+static int64_t follow_profile(Service *service, const char *name, Error **err)
 {
     LOCK_SCOPE(&service->egress->change_lock);
     int64_t count = 0;
@@ -136,14 +149,34 @@ int64_t egress_profile_apply(Service *service, const char *name, Error **err)
     FOR_EACH_SANDBOX (service, sandbox) {
         LOCK_SCOPE(&sandbox->lock);
         const json_t *saved = json_object_get(sandbox->record.egress_profiles, name);
-        if (!saved || json_equal(saved, profile) || sandbox->record.state >= SANDBOX_DELETING)
+        if (!saved || json_equal(saved, profile) || sandbox->record.state >= SANDBOX_DELETING ||
+            sandbox->has_left)
             continue;
         if (!replace_profile(sandbox, name, profile, err))
             return -1;
         count++;
     }
-    if (profile || count)
+    return count;
+}
+
+int64_t egress_profile_apply(Service *service, const char *name, Error **err)
+{
+    int64_t count =
+        strlen(name) < DB_NOTIFICATION_MAX / 8 ? egress_tell_all(service, "profile", name, err) : 0;
+    AUTO_JSON json_t *known = egress_profiles(service);
+
+    if (count || json_object_get(known, name))
         return count;
     error_fill(err, ERR_NOT_FOUND, "no such egress profile");
     return -1;
+}
+
+int64_t egress_heed(Service *service, const json_t *change, Error **err)
+{
+    if (json_get_text(change, "profile"))
+        return follow_profile(service, json_get_text(change, "profile"), err);
+    if (!json_get_text(change, "credential"))
+        return follow_ceilings(service, json_get_id(change, "ceiling"), err) ? 0 : -1;
+    values_spread(service, json_get_id(change, "credential"));
+    return 0;
 }
