@@ -10,7 +10,7 @@ import itertools
 import os
 import secrets
 import signal
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
 
@@ -218,6 +218,7 @@ class Cluster:
         self.flags = flags
         self.env = {**backends.new_settings(), **(env or {})}
         self.nodes: list[Node] = []
+        self.avoided: set[Node] = set()  # as by a load balancer, once /readyz fails
         self.data_plane = Balancer(lambda: [n.api.url for n in self.nodes if self._serves(n)])
         self.api: Client
         self.admin: Client
@@ -234,9 +235,8 @@ class Cluster:
     def __exit__(self, *_: object) -> None:
         self.destroy()
 
-    @staticmethod
-    def _serves(node: Node) -> bool:
-        return node.is_running and bool(node.variables)
+    def _serves(self, node: Node) -> bool:
+        return node.is_running and bool(node.variables) and node not in self.avoided
 
     def add_node(self, *flags: str, env: Mapping[str, str] | None = None) -> Node:
         """One that has yet to be started."""
@@ -287,13 +287,18 @@ class Cluster:
         """`verb` is cordon, uncordon, drain or undrain."""
         return self.admin.post(f"{NODES}/{self.view(node)['id']}:{verb}").expect(200)
 
-    def create_on(self, node: Node, **fields: Json) -> Sandbox:
+    @contextlib.contextmanager
+    def only(self, node: Node) -> Iterator[None]:
         """Cordons the other ready nodes meanwhile."""
         ready = [each for each in self.others(node) if self.view(each)["state"] == "ready"]
         for each in ready:
             self.tell(each, "cordon")
         try:
-            return self.create(**fields)
+            yield
         finally:
             for each in ready:
                 self.tell(each, "uncordon")
+
+    def create_on(self, node: Node, **fields: Json) -> Sandbox:
+        with self.only(node):
+            return self.create(**fields)
