@@ -187,7 +187,8 @@ const Setting setting_table[] = {
       "A node that is silent for two thirds of this is frozen, and for all of it lost", "30s",
       3 * SECOND, .max = HOUR },
     { "drain-on-stop", "DURATION", SETTING_DURATION, AT(node.drain_on_stop), COMMAND_SERVE,
-      "How long a node that is stopped may first move its sandboxes away", "0s", 0, .max = DAY },
+      "How long a node that is stopped may first move its sandboxes away", NULL, SECOND,
+      .max = DAY },
 
     { "wait", NULL, SETTING_SWITCH, AT(wait), COMMAND_ENV, "Wait until a server is ready",
       .flag_only = true },
