@@ -20,12 +20,11 @@ static bool remove_bundle(BlobStore *store, const char *id, Error **err)
     };
     int64_t now;
     AUTO_ROLLBACK DbTransaction *transaction = index_begin(store, &now, err);
-    AUTO_JSON json_t *due = transaction
-                                ? db_query(store->db, err,
-                                           "SELECT id FROM blob_bundles b WHERE id = ? AND "
-                                           "expires_at > 0 AND expires_at <= ? AND " UNHELD,
-                                           DB_TEXT(id), DB_INT(now))
-                                : NULL;
+    AUTO_JSON json_t *due = transaction ? db_query(store->db, err,
+                                                   "SELECT id FROM blob_bundles b WHERE id = ? AND "
+                                                   "expires_at > 0 AND expires_at <= ? AND " UNHELD,
+                                                   DB_TEXT(id), DB_INT(now))
+                                        : NULL;
 
     for (size_t i = 0; json_array_size(due) && i < COUNT_OF(statements); i++) {
         if (!db_run(store->db, err, statements[i], DB_TEXT(id)))
@@ -130,7 +129,7 @@ bool blob_collect(BlobStore *store, int64_t interval, Error **err)
         return false;
     int64_t is_mine =
         db_change(store->db, err, "UPDATE blob_store SET collected_at = ? WHERE collected_at <= ?",
-                  DB_INT(now), DB_INT(now - interval));
+                  DB_INT(now), DB_INT(interval ? now - interval : INT64_MAX));
     return is_mine == 0 || (is_mine > 0 && remove_expired(store, now, err) &&
                             delete_doomed(store, err) && delete_strays(store, err));
 }

@@ -46,6 +46,9 @@ struct BlobStore {
     _Atomic int64_t reused_bytes;
 };
 
+/* store.c: after a failed request, whether the bucket takes writes again. */
+bool bucket_has_recovered(BlobStore *store, Error **err);
+
 /* cache.c: copies of objects, as they are in the bucket. Failures only cost a download. */
 
 ChunkCache *chunk_cache_open(int dir, int64_t limit, Error **err);

@@ -159,7 +159,8 @@ bool blob_put(BlobStore *store, const BlobBundle *bundle, Error **err)
     };
     Id upload = put.segment.upload;
 
-    if (!bundle_begin(store, upload, bundle, err))
+    /* Or each attempt during an outage would read the files, and leave rows behind. */
+    if (!bucket_has_recovered(store, err) || !bundle_begin(store, upload, bundle, err))
         return false;
     for (uint32_t i = 0; i < bundle->file_count; i++) {
         if (!cut_file(&put, i, err))

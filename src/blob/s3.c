@@ -31,6 +31,7 @@ struct S3 {
     _Atomic int64_t sent_bytes;
     _Atomic int64_t fetched_bytes;
     _Atomic int64_t failed_requests;
+    atomic_bool is_failing;
 
     pthread_mutex_t lock;
     CURL *idle[IDLE_MAX]; /* each with its connection */
@@ -268,9 +269,11 @@ static bool send_request(S3 *s3, Request request, Error **err)
         AUTO_ERROR Error *failure = NULL;
         uint8_t jitter;
 
-        if (try_once(s3, &request, &failure))
+        bool has_failed = !try_once(s3, &request, &failure) && failure->kind != ERR_NOT_FOUND;
+        s3->is_failing = has_failed;
+        s3->failed_requests += has_failed;
+        if (!failure)
             return true;
-        s3->failed_requests += failure->kind != ERR_NOT_FOUND;
         if (failure->kind != ERR_UNAVAILABLE || attempt == ATTEMPTS || clock_monotonic() > deadline)
             return error_move(err, &failure);
         random_fill(&jitter, sizeof jitter);
@@ -325,6 +328,11 @@ json_t *s3_list(S3 *s3, const char *folder, const char *after, Error **err)
             json_array_append_new(names, json_string(name));
     }
     return names;
+}
+
+bool s3_is_failing(const S3 *s3)
+{
+    return s3->is_failing;
 }
 
 void s3_count(const S3 *s3, BlobCounts *counts)

@@ -21,5 +21,7 @@ bool s3_delete(S3 *s3, const char *key, Error **err);
  */
 json_t *s3_list(S3 *s3, const char *folder, const char *after, Error **err);
 
+/* Whether the latest attempt failed. */
+bool s3_is_failing(const S3 *s3);
 /* Fills in the traffic. */
 void s3_count(const S3 *s3, BlobCounts *counts);

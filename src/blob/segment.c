@@ -46,7 +46,7 @@ static bool hash_batch(void *context, size_t batch, Error **err)
 {
     Segment *segment = context;
     size_t end = MIN_OF(segment->count, (batch + 1) * CHUNK_PIECES);
-    uint32_t indexes[CHUNK_PIECES];
+    uint32_t indexes[CHUNK_PIECES] = { 0 };
     size_t count = 0;
     AUTO_BUFFER Buffer data = { 0 };
 

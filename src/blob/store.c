@@ -67,7 +67,8 @@ static bool check_mark(BlobStore *store, Error **err)
     AUTO_JSON json_t *row = db_row(store->db, err, "SELECT is_marked FROM blob_store");
     AUTO_BUFFER Buffer found = { 0 };
 
-    return row && (!json_get_int(row, "is_marked") || s3_get(store->s3, key, MARK_MAX, &found, err)) &&
+    return row &&
+           (!json_get_int(row, "is_marked") || s3_get(store->s3, key, MARK_MAX, &found, err)) &&
            s3_put(store->s3, key, bytes_of_text("{\"format\":1}\n"), err) &&
            db_run(store->db, err, "UPDATE blob_store SET is_marked = 1");
 }
@@ -85,6 +86,14 @@ bool blob_check(BlobStore *store, Error **err)
     if (failure->kind == ERR_FORBIDDEN)
         failure->kind = ERR_PRECONDITION;
     return error_move(err, &failure);
+}
+
+bool bucket_has_recovered(BlobStore *store, Error **err)
+{
+    AUTO_ERROR Error *failure = NULL;
+
+    return !s3_is_failing(store->s3) || check_mark(store, &failure) ||
+           error_set(err, ERR_UNAVAILABLE, "%s", failure->text);
 }
 
 BlobCounts blob_counts(BlobStore *store)
