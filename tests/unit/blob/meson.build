@@ -1,7 +1,7 @@
 unit_tests += [['manifest', [blob_dep]]]
 
 # Each of these gets an S3 server of its own, and has its index in PostgreSQL.
-foreach name : ['bundles', 'collect']
+foreach name : ['bundles', 'collect', 'vault']
   test(
     'blob' / name,
     find_program('env'),

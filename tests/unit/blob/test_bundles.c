@@ -235,8 +235,13 @@ static void an_outage_loses_nothing(void **state)
     put_named(store, "name", dir, NULL);
     bucket_order("kill");
     assert_fails(put_dir(store, (BlobBundle){ .name = "name" }, other, NULL, err), ERR_UNAVAILABLE);
+    int64_t rows = scratch_count("blob_objects");
+    assert_fails(put_dir(store, (BlobBundle){ .name = "name" }, other, NULL, err), ERR_UNAVAILABLE);
+    assert_int_equal(scratch_count("blob_objects"), rows);
     assert_fails(get_into(store, "name", copy, err), ERR_UNAVAILABLE);
     bucket_order("start");
+    put_named(store, "other", other, NULL);
+    assert_works(blob_drop(store, "other", true, err));
     collect_later(store);
     assert_holds(store, "name", dir);
     assert_int_equal(count_objects(store), 4);

@@ -59,6 +59,18 @@ static int stop_nodes(void **state)
     return !tree_remove(AT_FDCWD, scratch.path, NULL);
 }
 
+/* As an earlier version did, with the template's digest only in the document. */
+static bool save_row(const SandboxRecord *record, Error **err)
+{
+    AUTO_JSON json_t *doc = members_to_json(sandbox_members, record);
+
+    return db_run(scratch.db, err, "DELETE FROM sandboxes WHERE id = ?", DB_ID(record->id)) &&
+           db_run(scratch.db, err,
+                  "INSERT INTO sandboxes (id, org_id, deleted_at, doc) VALUES (?, ?, ?, ?)",
+                  DB_ID(record->id), DB_ID(record->org_id), DB_INT(record->deleted_at),
+                  DB_JSON(doc));
+}
+
 static Id make_disk(void)
 {
     Id id = id_new();
@@ -226,8 +238,8 @@ static void journals_replace_the_earlier_ones_until_the_sandbox_is_deleted(void 
     AUTO_CLOSE int dir = dir_make(here->journals_dir, id.text, 0700, NULL);
 
     write_noise(dir, "old", &seed, 0, 100);
-    assert_works(sandbox_record_save(scratch.db, &record, err) &&
-                 vault_store_journals(here, id, err) && tree_remove(dir, "old", err));
+    assert_works(save_row(&record, err) && vault_store_journals(here, id, err) &&
+                 tree_remove(dir, "old", err));
     write_noise(dir, "trimmed", &seed, 0, 32);
     write_noise(dir, "trimmed", &seed, 10 * MIB, 9999);
     assert_works(vault_store_journals(here, id, err) && vault_store_journals(there, id, err) &&
@@ -236,7 +248,7 @@ static void journals_replace_the_earlier_ones_until_the_sandbox_is_deleted(void 
     assert_same_files(dir, copy);
 
     record.state = SANDBOX_DELETING;
-    assert_works(sandbox_record_save(scratch.db, &record, err));
+    assert_works(save_row(&record, err));
     vault_drop(here, id);
     assert_fails(vault_store_journals(here, id, err), ERR_NOT_FOUND);
     assert_nothing_is_left();
@@ -279,13 +291,13 @@ static void a_template_is_fetched_at_its_first_use_and_kept_while_any_node_needs
     assert_int_equal(library_free_unused(here), 300 * KIB);
     assert_int_equal(scratch_count("templates"), 1);
 
-    assert_works(sandbox_record_save(scratch.db, &user, err));
+    assert_works(save_row(&user, err));
     library_release(there, known);
     assert_int_equal(library_free_unused(there), 0);
     collect_later(here->vault->store);
     assert_works(template_fetch(&nodes[0].catalog, digest, err));
     user.deleted_at = 1;
-    assert_works(sandbox_record_save(scratch.db, &user, err));
+    assert_works(save_row(&user, err));
     assert_nothing_is_left();
     assert_fails(library_hold(there, digest, err), ERR_PRECONDITION);
 }
@@ -304,15 +316,34 @@ static void a_derived_template_brings_the_built_in_image_of_its_node(void **stat
     assert_nothing_is_left();
 }
 
+static void a_copy_goes_when_another_node_removes_the_tag(void **state)
+{
+    (void)state;
+    const TemplateReference tag = { "name", .tag = "latest" };
+    const Template *built = import(here);
+    Id org_id = id_new();
+
+    if (!scratch.url)
+        skip();
+    assert_works(library_tag(here, org_id, &tag, built, err));
+    tag_pools_update(there);
+    assert_same_image(built);
+    library_release(here, built);
+    assert_works(templates_remove(here, org_id, &tag, err));
+    assert_eventually(!count_names(there->library->images_dir) && !scratch_count("templates"));
+}
+
 static void a_single_host_stores_the_templates_that_it_uses(void **state)
 {
     (void)state;
-    SandboxRecord user = { .id = id_new(), .org_id = id_new(), .template_digest = nodes[0].seed.template.digest };
+    SandboxRecord user = { .id = id_new(),
+                           .org_id = id_new(),
+                           .template_digest = nodes[0].seed.template.digest };
     Vault *vault = TAKE(here->vault);
     const Template *built = import(here);
 
     here->vault = vault;
-    assert_works(sandbox_record_save(scratch.db, &user, err));
+    assert_works(save_row(&user, err));
     assert_fails(template_fetch(&nodes[1].catalog, built->digest, err), ERR_NOT_FOUND);
     assert_works(library_store_all(here, err));
     collect_later(vault->store);
@@ -329,6 +360,7 @@ int main(void)
         cmocka_unit_test(journals_replace_the_earlier_ones_until_the_sandbox_is_deleted),
         cmocka_unit_test(a_template_is_fetched_at_its_first_use_and_kept_while_any_node_needs_it),
         cmocka_unit_test(a_derived_template_brings_the_built_in_image_of_its_node),
+        cmocka_unit_test(a_copy_goes_when_another_node_removes_the_tag),
         cmocka_unit_test(a_single_host_stores_the_templates_that_it_uses),
     };
     return cmocka_run_group_tests(tests, open_nodes, stop_nodes);
