@@ -62,6 +62,9 @@ static short awaited_by_tls(Socket *socket, int result)
 bool socket_shake_hands(Socket *socket, Tls *tls, bool accepts, int64_t deadline)
 {
     socket->tls = fcntl(socket->fd, F_SETFL, O_NONBLOCK) == 0 ? tls_begin(tls, socket->fd) : NULL;
+    /* No authority is trusted, so a server that shows a certificate in place of the key fails. */
+    if (socket->tls && !accepts)
+        SSL_set_verify(socket->tls, SSL_VERIFY_PEER, NULL);
     while (socket->tls && clock_monotonic() < deadline) {
         int result = accepts ? SSL_accept(socket->tls) : SSL_connect(socket->tls);
         if (result == 1)

@@ -113,8 +113,6 @@ Tls *tls_new_shared(const uint8_t key[TLS_KEY_SIZE], Error **err)
     }
     SSL_CTX_set_psk_server_callback(context, give_key);
     SSL_CTX_set_psk_client_callback(context, offer_key);
-    /* No authority is trusted, so a server that shows a certificate in place of the key fails. */
-    SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
     SSL_CTX_set_mode(context, MODES);
 
