@@ -27,6 +27,7 @@ MARKERS = (
     "lacks(*capabilities): runs only on a runtime that declares none of these",
     "runtime_independent: gives the same whichever runtime is under test",
     "lengthy: takes a minute or more under emulation, so that --sample leaves it out",
+    "single_host: looks at what a node does not have, so that --cluster leaves it out",
 )
 SAMPLE_STRIDE = 4
 
@@ -39,6 +40,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--omit-independent",
         action="store_true",
         help="leave out the tests that do not depend on the runtime, for a second pass",
+    )
+    parser.addoption(
+        "--cluster",
+        action="store_true",
+        help="make each shared server three nodes, and run the tests that use one",
     )
     parser.addoption(
         "--sample",
@@ -58,6 +64,10 @@ def left_out_of_sample(items: list[pytest.Item]) -> Iterator[pytest.Item]:
             seen[item.path] += 1
 
 
+def suits_a_cluster(item: pytest.Item) -> bool:
+    return "make_server" in item.fixturenames and not item.get_closest_marker("single_host")
+
+
 def pytest_configure(config: pytest.Config) -> None:
     for marker in MARKERS:
         config.addinivalue_line("markers", marker)
@@ -69,6 +79,10 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         own = item.get_closest_marker("timeout")
         seconds = float(own.args[0] if own else config.getini("timeout"))
         item.add_marker(pytest.mark.timeout(scaled(seconds)), append=False)
+    if config.getoption("cluster"):
+        alone = [item for item in items if not suits_a_cluster(item)]
+        config.hook.pytest_deselected(items=alone)
+        items[:] = [item for item in items if suits_a_cluster(item)]
     if config.getoption("omit_independent"):
         omitted = [item for item in items if item.get_closest_marker("runtime_independent")]
         if config.getoption("sample"):

@@ -9,29 +9,41 @@ from files_support import Files
 from port_support import DOMAIN, Site
 
 from harness import Client, Json, Sandbox, Server
+from harness.cluster import Backends
+from harness.spread import SpreadServer
 
 LOG_TAIL = 8000
 servers_of_test = pytest.StashKey[list[Server]]()
 
 
 @pytest.fixture(scope="session")
-def server() -> Iterator[Server]:
+def make_server(pytestconfig: pytest.Config) -> Iterator[Callable[..., Server]]:
+    """Makes a server for many tests to share, which with --cluster is one node of three."""
+    if not pytestconfig.getoption("cluster"):
+        yield lambda *flags, take_sandboxes=False, **options: Server(*flags, **options)
+        return
+    with Backends() as SpreadServer.backends:
+        yield SpreadServer
+
+
+@pytest.fixture(scope="session")
+def server(make_server) -> Iterator[Server]:
     """The shared server, with default settings. Do not stop it, and delete what you create."""
-    with Server(cold=True) as shared:
+    with make_server(cold=True, take_sandboxes=True) as shared:
         yield shared
 
 
 @pytest.fixture(scope="session")
-def poolless_server() -> Iterator[Server]:
+def poolless_server(make_server) -> Iterator[Server]:
     """Shared too, for tests that look at the host: its only jails are those of their sandboxes."""
-    with Server("--pool", "0") as shared:
+    with make_server("--pool", "0") as shared:
         yield shared
 
 
 @pytest.fixture(scope="session")
-def reconfigure() -> Iterator[Callable[..., Server]]:
+def reconfigure(make_server) -> Iterator[Callable[..., Server]]:
     """Restarts a shared server with no pool under other flags, which spares each test a boot."""
-    with Server("--pool", "0") as shared:
+    with make_server("--pool", "0") as shared:
 
         def restart(*flags: str, wrapper: Sequence[str] = ()) -> Server:
             shared.stop()
@@ -75,10 +87,10 @@ def stranger(server: Server) -> Client:
 
 
 @pytest.fixture(scope="session")
-def site() -> Iterator[Site]:
+def site(make_server) -> Iterator[Site]:
     """A sandbox with services on its ports, on a server of its own that has a domain."""
     flags = ("--pool", "0", "--domain", DOMAIN, "--tls-local-ca")
-    with Server(*flags) as own, own.create() as serving:
+    with make_server(*flags) as own, own.create() as serving:
         shared = Site(own, serving)
         shared.start_services()
         yield shared
@@ -98,23 +110,23 @@ def internet(shared_internet: Internet) -> Internet:
 
 
 @pytest.fixture(scope="session")
-def egress_server(shared_internet: Internet) -> Iterator[Server]:
+def egress_server(make_server, shared_internet: Internet) -> Iterator[Server]:
     """Shared. It resolves names there, and trusts those servers' authority."""
-    with Server("--pool", "0", *shared_internet.flags) as shared:
+    with make_server("--pool", "0", *shared_internet.flags) as shared:
         yield shared
 
 
 @pytest.fixture(scope="session")
-def template_server(shared_internet: Internet) -> Iterator[Server]:
+def template_server(make_server, shared_internet: Internet) -> Iterator[Server]:
     """As egress_server, but with no sandbox between two tests."""
-    with Server("--pool", "0", *shared_internet.flags) as shared:
+    with make_server("--pool", "0", *shared_internet.flags) as shared:
         yield shared
 
 
 @pytest.fixture(scope="session")
-def e2b_server(shared_internet: Internet) -> Iterator[Server]:
+def e2b_server(make_server, shared_internet: Internet) -> Iterator[Server]:
     """As egress_server. It boots the code interpreter once for all who need that."""
-    with Server("--pool", "0", *shared_internet.flags) as shared:
+    with make_server("--pool", "0", *shared_internet.flags, take_sandboxes=True) as shared:
         yield shared
 
 
