@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Callable
 
-from bench import commands, container, e2b, egress, idle, lasting, templates, transfers
+from bench import cluster, commands, container, e2b, egress, idle, lasting, templates, transfers
 from bench.host import describe_host, find_runtimes
 from bench.report import Report
 
@@ -15,6 +15,7 @@ VM_SUITES: Suites = {
     "idle": idle.run,
     "suspend": lasting.run_suspend,
     "fork": lasting.run_fork,
+    "uploads": cluster.run_uploads,
     "templates": templates.run,
     "e2b": e2b.run,
 }
@@ -24,6 +25,8 @@ CONTAINER_SUITES: Suites = {
     "idle": container.run_idle,
     "transfers": transfers.run,
     "egress": egress.run,
+    "forwarding": cluster.run_forwarding,
+    "records": cluster.run_records,
     "templates": templates.run,
     "e2b": e2b.run,
 }

@@ -131,6 +131,7 @@ MEANINGS = [
 # What those who are let in get, where that is no success.
 REFUSED_ANYWAY = [
     (r".*:{action}", 400),
+    (r".*/nodes/{node_id}.*", 404),  # a single host has none
     (r"GET /console/{file}", 404),  # a build without Node has no files
     (r".*:run_code", 412),  # the template has no interpreter
     (r"\w+ /(volumes|volumecontent|secrets|teams)\b.*", 400),

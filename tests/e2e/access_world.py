@@ -17,6 +17,7 @@ PARTS = {
 }
 # These name nothing that is the organization's alone.
 ANYONES = {
+    "node_id",
     "fresh",
     "email",
     "action",
@@ -77,6 +78,10 @@ class World:
             self.api.delete(self.sandbox.path, key=True)
         for each in (name, *PARTS.get(name, ())):
             vars(self).pop(each, None)
+
+    @property
+    def node_id(self) -> str:
+        return new_key()
 
     @property
     def fresh(self) -> str:

@@ -389,6 +389,16 @@ def visit_as_operator(tour: Tour, token: str) -> None:
         tour.call(f"force{verb}Sandbox", token=token)
 
 
+def visit_nodes(tour: Tour, token: str) -> None:
+    """A single host has none, and no node here is lost."""
+    nodes = tour.call("listNodes", token=token)
+    tour.ids["node_id"] = nodes[0]["id"] if nodes else new_key()
+    for verb in ("get", "cordon", "uncordon", "drain", "undrain", "terminate"):
+        refusal = 404 if not nodes else 409 if verb == "terminate" else 0
+        tour.call(f"{verb}Node", token=token, fails=refusal)
+        tour.unvisited.discard(f"{verb}Node")
+
+
 def visit_templates(tour: Tour) -> None:
     tour.ids.update(name=new_name(), tag="other")
     uploaded = tour.call("uploadForBuild", layout_archive(base_image()))
@@ -421,6 +431,7 @@ def test_real_replies_of_every_operation_fit_the_document(server, full):
     with server.create() as forced:
         tour.ids["sandbox_id"] = forced.id
         visit_as_operator(tour, server.log_in().token)
+    visit_nodes(tour, server.log_in().token)
 
     tour.operate("createSandbox", NO_SUCH_TEMPLATE, "failed")
     assert tour.call("getSandbox")["failure_code"]

@@ -79,7 +79,7 @@ def test_sandbox_object(server):
     assert set(shown) >= keys(
         "id name state metadata created_at updated_at failure_code conditions template",
         "template_digest resources expires_at idle_timeout idle_action",
-        "effective_resources isolation parent_id failure_reason",
+        "effective_resources isolation parent_id failure_reason node durable_at",
     )
     assert (shown["name"], shown["metadata"], shown["state"]) == (name, metadata, "running")
     assert shown["metadata"]["flag"] is True

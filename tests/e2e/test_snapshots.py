@@ -122,7 +122,7 @@ def test_snapshot_object(api, sandbox):
     shown, source = described(api, saved), sandbox.get()
     assert set(shown) == keys(
         "id sandbox_id snapshot_type state label retention_tier size_bytes resources",
-        "template template_digest failure_reason created_at",
+        "template template_digest failure_reason durable_at created_at",
     )
     assert is_id(saved, "snap_")
     assert (shown["sandbox_id"], shown["state"], shown["label"]) == (sandbox.id, "ready", None)
