@@ -71,13 +71,17 @@ Auth *auth_open(Db *db, Error **err)
                     .guesses = throttle_new(),
                     .audit_failures = throttle_new(),
                     .audit_retention = AUDIT_RETENTION_DEFAULT };
-    return auth;
+    if (!db_is_shared(db) || (auth->follower = follower_start(auth, AUTH_BLIND_LIMIT, err)))
+        return auth;
+    auth_close(auth);
+    return NULL;
 }
 
 void auth_close(Auth *auth)
 {
     if (!auth)
         return;
+    follower_stop(auth->follower);
     holds_close(auth->holds);
     throttle_free(auth->guesses);
     throttle_free(auth->audit_failures);
@@ -89,7 +93,7 @@ bool auth_prune(Auth *auth, int64_t now, Error **err)
     Db *db = auth->db;
     AUTO_ROLLBACK DbTransaction *transaction = db_begin(db, DB_LAZY, err);
 
-    return transaction &&
+    return transaction && db_lock(db, DIRECTORY_LOCK, err) &&
            db_run(db, err, "DELETE FROM login_tokens WHERE expires_at <= ?", DB_INT(now)) &&
            db_run(db, err, "DELETE FROM attach_tokens WHERE expires_at <= ?", DB_INT(now)) &&
            db_run(db, err, "DELETE FROM login_places WHERE used_at <= ?",

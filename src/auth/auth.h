@@ -11,6 +11,8 @@
 #define AUTH_LOGIN_LIFETIME (7 * DAY)
 #define AUTH_ATTACH_PREFIX "dpt_"
 #define AUTH_ATTACH_LIFETIME (5 * MINUTE)
+/* How long a node that cannot hear of revocations keeps its requests open. */
+#define AUTH_BLIND_LIMIT (30 * SECOND)
 /* Of the tokens that open one sandbox, which are not stored. */
 #define AUTH_SANDBOX_PREFIX "sbt_"
 

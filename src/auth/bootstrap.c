@@ -82,11 +82,20 @@ static bool reset_root(Db *db, Id user_id, const char *email, const PasswordHash
     return false;
 }
 
-static bool adopt(Db *db, const Credentials *credentials, const PasswordHash *hash, Error **err)
+static json_t *find_key(Db *db, const Credentials *credentials, Error **err)
 {
-    AUTO_ROLLBACK DbTransaction *transaction = db_begin(db, DB_DURABLE, err);
-    if (!transaction)
-        return false;
+    return db_query(db, err, "SELECT id FROM api_keys WHERE hash = ?",
+                    DB_TEXT(token_hash(credentials->api_key).text));
+}
+
+static bool adopt(Auth *auth, const Credentials *credentials, const PasswordHash *hash, Error **err)
+{
+    Db *db = auth->db;
+    AUTO_ROLLBACK DbTransaction *transaction = directory_begin(db, err);
+    /* Another node may have been quicker. */
+    AUTO_JSON json_t *known = transaction ? find_key(db, credentials, err) : NULL;
+    if (!known || json_array_size(known) > 0)
+        return known != NULL;
     AUTO_JSON json_t *rows = db_query(db, err, "SELECT managing_org_id, root_user_id FROM cluster");
     if (!rows)
         return false;
@@ -99,22 +108,23 @@ static bool adopt(Db *db, const Credentials *credentials, const PasswordHash *ha
                    .user_id = user_id,
                    .created_by = user_id };
 
-    return (cluster || create_cluster(db, org_id, user_id, credentials->email, err)) &&
-           reset_root(db, user_id, credentials->email, hash, err) &&
-           db_run(db, err, "DELETE FROM login_tokens WHERE user_id = ?", DB_ID(user_id)) &&
-           key_insert(db, id_new(), org_id, &key, credentials->api_key, err) &&
-           db_commit(&transaction, err);
+    if ((!cluster && !create_cluster(db, org_id, user_id, credentials->email, err)) ||
+        !reset_root(db, user_id, credentials->email, hash, err))
+        return false;
+    AUTO_JSON json_t *ended = db_query(
+        db, err, "DELETE FROM login_tokens WHERE user_id = ? RETURNING id", DB_ID(user_id));
+    return ended && key_insert(db, id_new(), org_id, &key, credentials->api_key, err) &&
+           commit_ending_each(auth, &transaction, ended, err);
 }
 
 bool auth_bootstrap(Auth *auth, const Credentials *credentials, Error **err)
 {
     PasswordHash hash;
-    AUTO_JSON json_t *known = db_query(auth->db, err, "SELECT id FROM api_keys WHERE hash = ?",
-                                       DB_TEXT(token_hash(credentials->api_key).text));
+    AUTO_JSON json_t *known = find_key(auth->db, credentials, err);
 
     if (json_array_size(known) > 0)
         return true;
     return (known && password_hash(credentials->password, &hash, err) &&
-            adopt(auth->db, credentials, &hash, err)) ||
+            adopt(auth, credentials, &hash, err)) ||
            error_wrap(err, "record the first credentials");
 }

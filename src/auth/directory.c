@@ -44,6 +44,12 @@ bool failed_with(Error **err, ErrorKind kind)
     return err && *err && (*err)->kind == kind;
 }
 
+DbTransaction *directory_begin(Db *db, Error **err)
+{
+    AUTO_ROLLBACK DbTransaction *transaction = db_begin(db, DB_DURABLE, err);
+    return transaction && db_lock(db, DIRECTORY_LOCK, err) ? TAKE(transaction) : NULL;
+}
+
 json_t *auth_cluster(Auth *auth, Error **err)
 {
     return row_present(db_row(
@@ -133,7 +139,7 @@ json_t *auth_org_create(Auth *auth, const char *name, const char *slug, Error **
 {
     if (!name_check("name", name, err) || (slug && !slug_check(slug, err)))
         return NULL;
-    AUTO_ROLLBACK DbTransaction *transaction = db_begin(auth->db, DB_DURABLE, err);
+    AUTO_ROLLBACK DbTransaction *transaction = directory_begin(auth->db, err);
     if (!transaction)
         return NULL;
 
@@ -160,17 +166,19 @@ json_t *auth_org_change(Auth *auth, Id org_id, const OrgChange *change, Error **
         error_fill(err, ERR_CONFLICT, "the managing organization cannot be disabled");
         return NULL;
     }
-    if (!db_run(auth->db, err,
+    AUTO_ROLLBACK DbTransaction *transaction = directory_begin(auth->db, err);
+    if (!transaction ||
+        !db_run(auth->db, err,
                 "UPDATE orgs SET name = coalesce(?, name), disabled = coalesce(?, disabled),"
                 " updated_at = ? WHERE id = ?",
                 DB_TEXT(change->name), change->sets_disabled ? DB_INT(change->disabled) : DB_NULL,
                 DB_INT(clock_wall()), DB_ID(org_id)))
         return NULL;
-    json_t *org = auth_org_get(auth, org_id, err);
     /* Another kind of id would cut the holds of a user or a key. */
-    if (org && disables)
-        holds_cut(auth->holds, org_id);
-    return org;
+    AUTO_JSON json_t *org = auth_org_get(auth, org_id, err);
+    bool changed = org && (disables ? commit_ending(auth, &transaction, org_id, err)
+                                    : db_commit(&transaction, err));
+    return changed ? TAKE(org) : NULL;
 }
 
 bool org_check_enabled(const json_t *row, ErrorKind kind, Error **err)

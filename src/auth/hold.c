@@ -83,10 +83,16 @@ void holds_cut(Holds *holds, Id subject)
     }
 }
 
-void holds_cut_each(Holds *holds, const json_t *rows)
+void holds_cut_all(Holds *holds)
 {
-    for (size_t i = 0; i < json_array_size(rows); i++)
-        holds_cut(holds, json_get_id(json_array_get(rows, i), "id"));
+    Hold *hold;
+
+    LOCK_SCOPE(&holds->mutex);
+    holds->revocations++;
+    LIST_FOREACH(hold, &holds->all, link)
+    {
+        cut(hold);
+    }
 }
 
 uint64_t auth_revocations(Auth *auth)
@@ -111,6 +117,44 @@ static bool org_is_enabled(Db *db, Id org_id, Error **err)
     AUTO_JSON json_t *row =
         db_row(db, err, "SELECT disabled FROM orgs WHERE id = ?", DB_ID(org_id));
     return row && org_check_enabled(row, ERR_FORBIDDEN, err);
+}
+
+/* The ids that holds rest on, each with whether it is a credential's or an organization's. */
+static json_t *list_grounds(Holds *holds)
+{
+    json_t *grounds = json_object();
+    Hold *hold;
+
+    LOCK_SCOPE(&holds->mutex);
+    holds->revocations++;
+    LIST_FOREACH(hold, &holds->all, link)
+    {
+        bool has_credential = id_is_set(hold->caller.credential_id);
+        json_object_set_new(
+            grounds, has_credential ? hold->caller.credential_id.text : hold->caller.org_id.text,
+            json_boolean(has_credential));
+    }
+    return grounds;
+}
+
+bool holds_check_again(Auth *auth)
+{
+    AUTO_JSON json_t *grounds = list_grounds(auth->holds);
+    const json_t *is_credential;
+    const char *text;
+
+    json_object_foreach (grounds, text, is_credential) {
+        AUTO_ERROR Error *failure = NULL;
+        Id id = id_of(text);
+        Caller again;
+        if (json_is_true(is_credential) ? auth_recall(auth, id, &again, &failure)
+                                        : org_is_enabled(auth->db, id, &failure))
+            continue;
+        if (failure->kind == ERR_UNAVAILABLE)
+            return false;
+        holds_cut(auth->holds, id);
+    }
+    return true;
 }
 
 bool auth_hold(Auth *auth, Hold *hold, const Caller *caller, Error **err)

@@ -2,7 +2,7 @@
  *
  * A revocation commits and then cuts the holds that it finds. One that falls between a request's
  * check and its hold finds none, so revocations are counted: a request that sees the count change
- * checks again, once its hold is in place. */
+ * checks again, once its hold is in place. Other nodes do the same when they hear of it. */
 #pragma once
 
 #include <pthread.h>

@@ -15,11 +15,17 @@ enum { TOKEN_DIGITS = 64 };
     " (SELECT managing_org_id FROM cluster) THEN 1 ELSE 0 END AS is_operator"
 #define CALLER_TABLES "users u JOIN orgs o ON o.id = u.org_id"
 
+#define DIRECTORY_LOCK "directory"
+/* Its payload is the id of what has ended. */
+#define REVOKED_CHANNEL "revoked"
+
 typedef struct Holds Holds;
+typedef struct Follower Follower;
 
 struct Auth {
     Db *db;
     Holds *holds;
+    Follower *follower; /* NULL on a single host */
     Throttle *guesses;
     Throttle *audit_failures;
     int64_t audit_retention;
@@ -41,8 +47,22 @@ Holds *holds_open(Error **err);
 void holds_close(Holds *holds);
 /* After the commit that ended a credential, a user or an organization. */
 void holds_cut(Holds *holds, Id subject);
+/* For when any revocation may have been missed: cuts those that no longer stand. False if the
+ * records could not be read. */
+bool holds_check_again(Auth *auth);
+void holds_cut_all(Holds *holds);
+
+/* Follows the revocations of other nodes. Once the records have been out of reach for
+ * `blind_limit`, it cuts every hold. */
+Follower *follower_start(Auth *auth, int64_t blind_limit, Error **err);
+void follower_stop(Follower *follower);
+
+/* A durable transaction, during which no other node changes users, keys or logins. */
+DbTransaction *directory_begin(Db *db, Error **err);
+/* Commits, and cuts the holds of a credential, a user or an organization on every node. */
+bool commit_ending(Auth *auth, DbTransaction **transaction, Id subject, Error **err);
 /* The same for the `id` of each row. */
-void holds_cut_each(Holds *holds, const json_t *rows);
+bool commit_ending_each(Auth *auth, DbTransaction **transaction, const json_t *rows, Error **err);
 
 bool audit_prune(Auth *auth, int64_t now, Error **err);
 

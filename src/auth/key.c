@@ -83,7 +83,7 @@ json_t *auth_key_create(Auth *auth, Id org_id, const NewKey *key, Token *secret,
 
     if (!org || !key_check(key, err))
         return NULL;
-    AUTO_ROLLBACK DbTransaction *transaction = db_begin(auth->db, DB_DURABLE, err);
+    AUTO_ROLLBACK DbTransaction *transaction = directory_begin(auth->db, err);
     if (!transaction || !make_room(auth->db, org_id, key->user_id, err) ||
         !key_insert(auth->db, id, org_id, key, token.text, err) || !db_commit(&transaction, err))
         return NULL;
@@ -116,6 +116,9 @@ json_t *auth_key_list_in_use(Auth *auth, Id org_id, Surface surface, size_t limi
 
 bool auth_key_revoke(Auth *auth, Id org_id, Id user_id, Id key_id, Error **err)
 {
+    AUTO_ROLLBACK DbTransaction *transaction = directory_begin(auth->db, err);
+    if (!transaction)
+        return false;
     int64_t changed =
         db_change(auth->db, err,
                   "UPDATE api_keys SET revoked_at = coalesce(revoked_at, ?1),"
@@ -124,6 +127,5 @@ bool auth_key_revoke(Auth *auth, Id org_id, Id user_id, Id key_id, Error **err)
                   DB_INT(clock_wall()), DB_ID(key_id), DB_ID(org_id), DB_ID(user_id));
     if (changed <= 0)
         return changed == 0 && error_set(err, ERR_NOT_FOUND, "no such API key");
-    holds_cut(auth->holds, key_id);
-    return true;
+    return commit_ending(auth, &transaction, key_id, err);
 }

@@ -88,7 +88,7 @@ static bool record_login(Auth *auth, const Caller *caller, const char *checked_h
                          const Token *token, const char *place, Error **err)
 {
     Db *db = auth->db;
-    AUTO_ROLLBACK DbTransaction *transaction = db_begin(db, DB_DURABLE, err);
+    AUTO_ROLLBACK DbTransaction *transaction = directory_begin(db, err);
     if (!transaction)
         return false;
 
@@ -106,10 +106,8 @@ static bool record_login(Auth *auth, const Caller *caller, const char *checked_h
                  "DELETE FROM login_tokens WHERE user_id = ?1 AND id NOT IN (SELECT id FROM"
                  " login_tokens WHERE user_id = ?1 ORDER BY expires_at DESC LIMIT ?2) RETURNING id",
                  DB_ID(caller->user_id), DB_INT(AUTH_LOGINS_MAX));
-    if (!ended || !remember_place(db, caller->user_id, place, err) || !db_commit(&transaction, err))
-        return false;
-    holds_cut_each(auth->holds, ended);
-    return true;
+    return ended && remember_place(db, caller->user_id, place, err) &&
+           commit_ending_each(auth, &transaction, ended, err);
 }
 
 bool auth_login(Auth *auth, const LoginAttempt *attempt, Token *token, Caller *caller, Error **err)
@@ -146,11 +144,11 @@ bool auth_logout(Auth *auth, const Caller *caller, Error **err)
 {
     if (id_is_set(caller->key_id))
         return true;
-    if (!db_run(auth->db, err, "DELETE FROM login_tokens WHERE id = ?",
-                DB_ID(caller->credential_id)))
-        return false;
-    holds_cut(auth->holds, caller->credential_id);
-    return true;
+    AUTO_ROLLBACK DbTransaction *transaction = directory_begin(auth->db, err);
+    return transaction &&
+           db_run(auth->db, err, "DELETE FROM login_tokens WHERE id = ?",
+                  DB_ID(caller->credential_id)) &&
+           commit_ending(auth, &transaction, caller->credential_id, err);
 }
 
 bool auth_change_password(Auth *auth, const Caller *caller, const char *current,

@@ -11,6 +11,7 @@ auth_dep = declare_dependency(
     'key.c',
     'login.c',
     'password.c',
+    'revocation.c',
     'throttle.c',
     'token.c',
     'user.c',

@@ -94,7 +94,7 @@ json_t *auth_user_create(Auth *auth, Id org_id, const NewUser *user, Error **err
     if (!org || !email_check(user->email, err) ||
         !prepare(user->display_name, user->password, &hash, err))
         return NULL;
-    AUTO_ROLLBACK DbTransaction *transaction = db_begin(auth->db, DB_DURABLE, err);
+    AUTO_ROLLBACK DbTransaction *transaction = directory_begin(auth->db, err);
     if (!transaction || !has_room(auth->db, org_id, err) ||
         !user_insert(auth->db, id, org_id, user, user->password ? hash.text : NULL, err) ||
         !db_commit(&transaction, err))
@@ -135,7 +135,7 @@ json_t *auth_user_change(Auth *auth, Id user_id, const UserChange *change, Error
 
     if (!prepare(change->display_name, change->password, &hash, err))
         return NULL;
-    AUTO_ROLLBACK DbTransaction *transaction = db_begin(db, DB_DURABLE, err);
+    AUTO_ROLLBACK DbTransaction *transaction = directory_begin(db, err);
     /* An admin's reset that came while the hash was made must not be undone. */
     if (!transaction ||
         (id_is_set(change->kept_login_id) &&
@@ -154,9 +154,8 @@ json_t *auth_user_change(Auth *auth, Id user_id, const UserChange *change, Error
         return NULL;
     AUTO_JSON json_t *ended =
         change->password ? end_logins(db, user_id, change->kept_login_id, err) : json_array();
-    if (!ended || !db_commit(&transaction, err))
+    if (!ended || !commit_ending_each(auth, &transaction, ended, err))
         return NULL;
-    holds_cut_each(auth->holds, ended);
     return auth_user_get(auth, user_id, err);
 }
 
@@ -164,7 +163,7 @@ bool auth_user_delete(Auth *auth, Id user_id, Error **err)
 {
     Db *db = auth->db;
     int64_t now = clock_wall();
-    AUTO_ROLLBACK DbTransaction *transaction = db_begin(db, DB_DURABLE, err);
+    AUTO_ROLLBACK DbTransaction *transaction = directory_begin(db, err);
 
     if (!transaction ||
         !found_user(db_change(db, err,
@@ -178,9 +177,7 @@ bool auth_user_delete(Auth *auth, Id user_id, Error **err)
                 " WHERE user_id = ?2 AND revoked_at IS NULL",
                 DB_INT(now), DB_ID(user_id)) ||
         !db_run(db, err, "DELETE FROM login_tokens WHERE user_id = ?", DB_ID(user_id)) ||
-        !db_run(db, err, "DELETE FROM login_places WHERE user_id = ?", DB_ID(user_id)) ||
-        !db_commit(&transaction, err))
+        !db_run(db, err, "DELETE FROM login_places WHERE user_id = ?", DB_ID(user_id)))
         return false;
-    holds_cut(auth->holds, user_id);
-    return true;
+    return commit_ending(auth, &transaction, user_id, err);
 }

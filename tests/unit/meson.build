@@ -19,7 +19,15 @@ unit_folders = [
 ]
 
 # These also run with store/scratch.h's database in PostgreSQL.
-on_both_databases = ['store/db', 'store/idempotency', 'store/shared']
+on_both_databases = [
+  'store/db',
+  'store/idempotency',
+  'store/shared',
+  'auth/accounts',
+  'auth/auth',
+  'api/core_routes',
+  'api/plumbing',
+]
 
 foreach folder : unit_folders
   unit_tests = []

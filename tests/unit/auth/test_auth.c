@@ -90,6 +90,18 @@ static void attach_tokens_open_one_session_for_five_minutes(void **state)
     assert_int_equal(scratch_count("attach_tokens"), 0);
 }
 
+static void read_all_records(Buffer *out)
+{
+    if (!db_is_shared(scratch.db)) {
+        assert_true(file_read(scratch.dir, "records.db-wal", 64 * MIB, out, NULL));
+        return;
+    }
+    AUTO_JSON json_t *row =
+        db_row(scratch.db, NULL, "SELECT schema_to_xml('public', false, false, '') AS dump");
+    assert_non_null(row);
+    buffer_add_text(out, json_get_text(row, "dump"));
+}
+
 static void no_token_stands_in_for_another_or_is_stored(void **state)
 {
     AUTO_FREE char *dressed_key = xasprintf("dpt_%s", first.api_key);
@@ -107,7 +119,7 @@ static void no_token_stands_in_for_another_or_is_stored(void **state)
     assert_fails(auth_attach_find(auth, dressed_key, &grant, err), ERR_UNAUTHORIZED);
 
     const char *secrets[] = { first.api_key, first.password, login.text + 4, attach.text + 4 };
-    assert_true(file_read(scratch.dir, "records.db-wal", 64 * MIB, &stored, NULL));
+    read_all_records(&stored);
     assert_non_null(memmem(stored.data, stored.len, session.text, strlen(session.text)));
     for (size_t i = 0; i < COUNT_OF(secrets); i++)
         assert_null(memmem(stored.data, stored.len, secrets[i], strlen(secrets[i])));

@@ -3,7 +3,9 @@
 #include <string.h>
 
 #include "auth/auth.h"
+#include "blob/blob.h"
 #include "sandbox/records.h"
+#include "sandbox/templates/inside.h"
 #include "scratch.h"
 #include "store/connection.h"
 
@@ -11,7 +13,7 @@ static void migrate(Db *db)
 {
     Auth *auth;
 
-    assert_works(records_migrate(db, err));
+    assert_works(records_migrate(db, err) && library_migrate(db, err) && blob_migrate(db, err));
     assert_works(auth = auth_open(db, err));
     auth_close(auth);
 }
