@@ -22,7 +22,7 @@ bool library_is_builtin(const char *name)
 static const char *const steps[] = {
     "ALTER TABLE shapes ADD COLUMN node_id TEXT NOT NULL DEFAULT '';"
     "ALTER TABLE sandboxes ADD COLUMN template_digest TEXT;"
-    "CREATE INDEX sandboxes_by_template ON sandboxes (template_digest) WHERE deleted_at = 0;"
+    "CREATE INDEX sandboxes_by_template ON sandboxes (template_digest, deleted_at);"
     "ALTER TABLE snapshots ADD COLUMN template_digest TEXT;"
     "CREATE INDEX snapshots_by_template ON snapshots (template_digest);"
     "CREATE TABLE template_claims (digest TEXT NOT NULL, node_id TEXT NOT NULL,"
@@ -77,7 +77,10 @@ static bool sweep(const Library *library, const json_t *rows, Error **err)
 bool library_open(Service *service, Error **err)
 {
     Library *library = service->library = xcalloc(1, sizeof *library);
-    AUTO_JSON json_t *rows = library_migrate(service->db, err) ? db_query(service->db, err, "SELECT digest, image, doc FROM templates") : NULL;
+    AUTO_JSON json_t *rows =
+        library_migrate(service->db, err)
+            ? db_query(service->db, err, "SELECT digest, image, doc FROM templates")
+            : NULL;
 
     *library = (Library){
         .images_dir = rows ? dir_make(service->data_dir, "images", 0700, err) : -1,

@@ -44,10 +44,10 @@ static char *read_checksum(const Runtime *runtime, int dir, Id id)
     return TAKE(snapshot.hardware.memory_checksum);
 }
 
-static bool link_from(const Runtime *runtime, int from, const char *name, int64_t time, int to)
+static bool link_from(const Runtime *runtime, int from, const char *file, const char *name,
+                      int64_t time, int to)
 {
     AUTO_NAMES char **ids = dir_list(from, ".", NULL);
-    const char *file = from == runtime->snapshots_dir ? SNAPSHOT_MEMORY : MACHINE_MEMORY_FILE;
 
     for (char **id = ids; id && *id; id++) {
         AUTO_FREE char *path = xasprintf("%s/%s", *id, file);
@@ -71,8 +71,8 @@ bool vault_fetch_memory(Service *service, const char *name, int dir, Error **err
 
     if (!suffix || !parse_decimal(suffix + 1, INT64_MAX, &time))
         return error_set(err, ERR_PRECONDITION, "%s names no memory file", name);
-    if (link_from(runtime, runtime->snapshots_dir, name, (int64_t)time, dir) ||
-        link_from(runtime, runtime->machines_dir, name, (int64_t)time, dir))
+    if (link_from(runtime, runtime->snapshots_dir, SNAPSHOT_MEMORY, name, (int64_t)time, dir) ||
+        link_from(runtime, runtime->machines_dir, MACHINE_MEMORY_FILE, name, (int64_t)time, dir))
         return true;
 
     AUTO_JSON json_t *found = blob_find(service->vault->store, name, err);
@@ -80,7 +80,7 @@ bool vault_fetch_memory(Service *service, const char *name, int dir, Error **err
     if (!found || !blob_get(service->vault->store, found, blob_place_in, &dir, err))
         return false;
     AUTO_CLOSE int file = file_open(dir, SNAPSHOT_MEMORY, O_RDONLY, err);
-    return file >= 0 &&
-           ((fchmod(file, MEMORY_FILE_MODE) == 0 && futimens(file, times) == 0 && fsync(file) == 0) ||
-            error_errno(err, "finish the memory file"));
+    return file >= 0 && ((fchmod(file, MEMORY_FILE_MODE) == 0 && futimens(file, times) == 0 &&
+                          fsync(file) == 0) ||
+                         error_errno(err, "finish the memory file"));
 }
