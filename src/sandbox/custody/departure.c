@@ -184,8 +184,10 @@ void custody_consider_leaving(Sandbox *sandbox)
     if (!is_better_elsewhere(service, &record, has_memory ? &suspension : NULL, occasion) ||
         !place(service, &needs, &node, NULL))
         return;
-    if ((record.durable_at || id_is_set(record.stranded_on) ||
-         belongings_store(service, &record, &failure)) &&
+    /* One that is back on the node that it was lost with may have its only copy here. */
+    bool is_stranded_away =
+        id_is_set(record.stranded_on) && !id_equal(record.stranded_on, service->node_id);
+    if ((record.durable_at || is_stranded_away || belongings_store(service, &record, &failure)) &&
         commit_departure(sandbox, node, &failure))
         belongings_remove(service, &record);
     else
