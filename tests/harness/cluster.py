@@ -20,7 +20,7 @@ from harness.internet import ip
 from harness.isolation import CLONE_NEWNET, checked, isolate, libc
 from harness.postgres import Postgres
 from harness.s3 import S3
-from harness.sandbox import Sandbox
+from harness.sandbox import TEMPLATE, Sandbox
 from harness.server import Server
 from harness.stream import EventStream
 from harness.wait import TIMEOUT, scaled_duration, wait_until
@@ -217,6 +217,7 @@ class Cluster:
         self.backends = backends
         self.flags = flags
         self.env = {**backends.new_settings(), **(env or {})}
+        self.template = TEMPLATE  # for `create`
         self.nodes: list[Node] = []
         self.avoided: set[Node] = set()  # as by a load balancer, once /readyz fails
         self.data_plane = Balancer(lambda: [n.api.url for n in self.nodes if self._serves(n)])
@@ -266,7 +267,8 @@ class Cluster:
         return self.backends.postgres.sql(query, self.env["BERTH_DATABASE"])
 
     def create(self, **fields: Json) -> Sandbox:
-        return Sandbox.create(self.api, self.data_plane, **fields)
+        usual = {} if "snapshot" in fields else {"template": self.template}
+        return Sandbox.create(self.api, self.data_plane, **{**usual, **fields})
 
     def sandbox(self, sandbox_id: str) -> Sandbox:
         return Sandbox(self.api, self.data_plane, sandbox_id)
