@@ -15,6 +15,8 @@ pytestmark = pytest.mark.runtime_independent
 
 # A page that shows a sandbox may ask for it once more while it is being deleted.
 DELETED = r"status of (404|409).*/v1/sandboxes/sbx_"
+# Or for its stats while it is between two states.
+CHANGING = r"status of (409|503).*/stats"
 
 
 @pytest.fixture(scope="module")
@@ -175,6 +177,7 @@ def test_plots_show_use_and_viewing_is_no_access(console: Console, own: Server):
     console.sees("No network events")
     assert sandbox.get()["expires_at"] == due
 
+    console.tolerate(CHANGING)
     console.click("Pause")
     expect(console.title).to_contain_text("paused")
     for tab, purpose in ("Files", "browse its files"), ("Terminal", "use a terminal"):
@@ -253,7 +256,7 @@ def test_the_tree_and_rollback(console: Console, own: Server):
     assert [row.locator(".guide").count() for row in rows.all()] == [0, 1, 1, 2]
 
     sandbox.output("echo after >note")
-    console.tolerate("status of 409.*/stats")
+    console.tolerate(CHANGING)
     console.click(f"Roll back to {MARKUP}")
     console.answer("Roll back")
     assert sandbox.output("cat note") == "before"

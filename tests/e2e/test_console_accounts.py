@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import pytest
 from console_support import MARKUP, Console, container_server, open_browser
-from playwright.sync_api import Browser, expect
+from playwright.sync_api import Browser, Error, expect
 
-from harness import Json, Server, new_key
+from harness import Json, Server, new_key, wait_until
 
 pytestmark = pytest.mark.runtime_independent
 
@@ -71,6 +71,22 @@ def test_logins_begin_and_end(console: Console, own: Server):
     expect(console.button("Log in")).to_be_visible()
     holder.get("/auth/v1/me").expect(401)
     assert page.evaluate("sessionStorage.length + localStorage.length") == 0
+
+
+def test_the_browser_enforces_the_policy(console: Console):
+    page = console.log_in().page
+    with pytest.raises(Error, match="TrustedHTML"):
+        page.evaluate("document.body.innerHTML = '<i>'")
+    page.evaluate("document.body.setAttribute('style', 'display: none')")
+    expect(console.title).to_be_visible()
+
+    # This also shows that the other tests would notice a violation.
+    def reported() -> set[str]:
+        page.title()
+        return {fault.split()[1] for fault in console.faults if fault.startswith("CSP: ")}
+
+    wait_until(lambda: reported() == {"require-trusted-types-for", "style-src-attr"}, "two reports")
+    console.faults.clear()
 
 
 def test_themes(console: Console):
