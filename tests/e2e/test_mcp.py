@@ -351,7 +351,10 @@ def test_ping_progress_and_cancel_while_a_command_runs(mcp, box):
 
     key = mcp.send("tools/call", **call, _meta={"progressToken": 7})
     others = [mcp.start("run_command", **arguments) for _ in range(32)]
-    heard = {each.get("id") or each["method"]: each for each in (mcp.read(), mcp.read())}
+    heard = {}
+    while len(heard) < 2:
+        message = mcp.read()
+        heard[message.get("id") or message["method"]] = message
     assert heard["notifications/progress"]["params"]["progressToken"] == 7
     assert "too many calls" in texts(heard[others[-1]]["result"])[0]
     for each in (key, *others):
@@ -402,12 +405,15 @@ def test_the_end_of_a_session(e2b_server, ending):
 
 @client_logic
 def test_sandboxes_are_renewed_and_expire_after_a_kill(e2b_server):
-    with open_mcp(e2b_server.variables, *SEED, "--idle-timeout", f"{scaled(6):.0f}s") as mcp:
-        box = e2b_server.sandbox(mcp.create())
-        first = box.get()["expires_at"]
-        wait_until(lambda: box.get()["expires_at"] > first, "a renewal")
-        mcp.process.kill()
-        wait_until(lambda: not exists(box), "the expiry")
+    with (
+        open_mcp(e2b_server.variables, *SEED, "--idle-timeout", f"{scaled(20):.0f}s") as living,
+        open_mcp(e2b_server.variables, *SEED, "--idle-timeout", "2s") as killed,
+    ):
+        renewed, left = (e2b_server.sandbox(each.create()) for each in (living, killed))
+        killed.process.kill()
+        first = renewed.get()["expires_at"]
+        wait_until(lambda: renewed.get()["expires_at"] > first, "a renewal")
+        wait_until(lambda: not exists(left), "the expiry")
 
 
 @pytest.fixture(scope="module")
