@@ -37,6 +37,18 @@ embed = find_program('scripts/embed')
 
 # Each folder depends only on those above it.
 subdir('src/base')
+
+# In a file of its own, so that a new commit compiles nothing else.
+revision = vcs_tag(
+  command: [find_program('scripts/revision')],
+  input: 'src/base/revision.c.in',
+  output: 'revision.c',
+)
+base_dep = declare_dependency(
+  dependencies: base_dep,
+  link_with: static_library('revision', revision, include_directories: src_include),
+)
+
 subdir('src/link')
 subdir('src/agent')
 subdir('src/http')
@@ -51,7 +63,12 @@ subdir('src/auth')
 subdir('src/sandbox')
 subdir('src/api')
 subdir('src/cli')
-berth = executable('berth', 'src/cli/main.c', dependencies: cli_dep, install: true)
+berth = executable('berth', 'src/cli/main.c', dependencies: cli_dep)
+custom_target(
+  output: 'berth.1',
+  command: executable('man-page', 'src/cli/man_page.c', dependencies: cli_dep, build_by_default: false),
+  capture: true,
+)
 
 cmocka = dependency('cmocka', required: get_option('unit_tests'))
 if cmocka.found()

@@ -1,4 +1,4 @@
-#include "cli/commands.h"
+#include "cli/help.h"
 
 enum { FLAG_COLUMN = 32 };
 
@@ -23,20 +23,31 @@ char *help_overview(const Command *commands, const char *group)
     return buffer_take_text(&text);
 }
 
-static void add_setting(Buffer *text, const Setting *setting)
+char *help_flag(const Setting *setting)
 {
     const char letter[] = { setting->letter ? ',' : '\0', ' ', '-', setting->letter, '\0' };
-    AUTO_FREE char *flag = xasprintf("--%s%s %s", setting->name, letter,
-                                     setting->placeholder ? setting->placeholder : "");
+
+    return xasprintf("--%s%s %s", setting->name, letter,
+                     setting->placeholder ? setting->placeholder : "");
+}
+
+char *help_values(const Setting *setting)
+{
     AUTO_FREE char *range = setting_range(setting);
 
+    if (!setting->preset)
+        return TAKE(range);
+    return xasprintf("%s%sdefault %s", range ? range : "", range ? "; " : "", setting->preset);
+}
+
+static void add_setting(Buffer *text, const Setting *setting)
+{
+    AUTO_FREE char *flag = help_flag(setting);
+    AUTO_FREE char *values = help_values(setting);
+
     buffer_printf(text, "  %-*s%s\n", FLAG_COLUMN, flag, setting->help);
-    if (!range && !setting->preset)
-        return;
-    buffer_printf(text, "  %-*s(%s", FLAG_COLUMN, "", range ? range : "");
-    if (setting->preset)
-        buffer_printf(text, "%sdefault %s", range ? "; " : "", setting->preset);
-    buffer_add_text(text, ")\n");
+    if (values)
+        buffer_printf(text, "  %-*s(%s)\n", FLAG_COLUMN, "", values);
 }
 
 static void add_section(Buffer *text, const char *title, CommandBit command, bool flag_only)

@@ -2,6 +2,7 @@
  * environment variable and no token. */
 #include "api/space/handlers.h"
 #include "api/space/views.h"
+#include "base/revision.h"
 #include "sandbox/commands.h"
 #include "sandbox/egress/egress.h"
 #include "sandbox/snapshots.h"
@@ -73,8 +74,9 @@ static json_t *describe(const SandboxView *view)
     };
     const SandboxRecord *record = &view->record;
     AUTO_JSON json_t *sandbox = sandbox_view(view);
-    json_t *out = json_pack("{si ss so}", "format", RECORD_FORMAT, "version", BERTH_VERSION,
-                            "sandbox_id", json_id(SANDBOX_PREFIX, record->id));
+    json_t *out =
+        json_pack("{si ss ss so}", "format", RECORD_FORMAT, "version", BERTH_VERSION, "revision",
+                  source_revision, "sandbox_id", json_id(SANDBOX_PREFIX, record->id));
 
     for (size_t i = 0; i < COUNT_OF(kept); i++)
         json_object_set(out, kept[i], json_object_get(sandbox, kept[i]));
