@@ -254,7 +254,7 @@ int cgroup_open_process(const Cgroup *cgroup, pid_t *pid, Error **err)
 bool cgroup_try(Error **err)
 {
     AUTO_CGROUP Cgroup home = { 0 };
-    if (!cgroup_find_home(&home, err))
+    if (!cgroup_find_home(NULL, &home, err))
         return false;
 
     AUTO_CGROUP Cgroup trial = cgroup_child(&home, id_new());

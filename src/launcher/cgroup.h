@@ -1,5 +1,5 @@
-/* A jail's cgroups, on cgroup v2, v1 or a mix. They are made only beneath "home", the cgroups
- * that the server was started in. */
+/* A jail's cgroups, on cgroup v2, v1 or a mix. They are made only beneath "home": the cgroups
+ * that the server was started in, or the one that the operator names. */
 #pragma once
 
 #include "launcher/launcher.h"
@@ -41,11 +41,12 @@ void cgroup_free(Cgroup *cgroup);
 #define AUTO_CGROUP __attribute__((cleanup(cgroup_free)))
 
 /* cgroup_home.c */
-bool cgroup_find_home(Cgroup *home, Error **err);
+/* `parent` is a path as in /proc/self/cgroup, or NULL for our own cgroups. */
+bool cgroup_find_home(const char *parent, Cgroup *home, Error **err);
 /* The same from the text of /proc/self/cgroup and /proc/self/mountinfo. */
 bool cgroup_parse_home(const char *membership, const char *mounts, Cgroup *home, Error **err);
 /* Adds `tree` to a home. */
-bool cgroup_find_tree(Cgroup *home, Error **err);
+bool cgroup_find_tree(const char *parent, Cgroup *home, Error **err);
 Cgroup cgroup_child(const Cgroup *home, Id jail);
 /* The next server may start in other cgroups, so each jail's are written down. A record that a
  * power cut left unreadable names nothing that still exists, and reads as ERR_NOT_FOUND. */

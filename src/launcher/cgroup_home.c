@@ -94,27 +94,53 @@ bool cgroup_parse_home(const char *membership, const char *mounts, Cgroup *home,
     return true;
 }
 
-static bool read_own(Buffer *membership, Buffer *mounts, Error **err)
+/* The same hierarchies, with `parent` as the path in each. */
+static void move_membership(Buffer *membership, const char *parent)
 {
-    return file_read(AT_FDCWD, "/proc/self/cgroup", MIB, membership, err) &&
-           file_read(AT_FDCWD, "/proc/self/mountinfo", 64 * MIB, mounts, err);
+    AUTO_FREE char *own = buffer_take_text(membership);
+
+    for (char *rest = own, *line; (line = strsep(&rest, "\n"));) {
+        const char *number = strsep(&line, ":");
+        const char *controllers = strsep(&line, ":");
+        if (line)
+            buffer_printf(membership, "%s:%s:%s\n", number, controllers, parent);
+    }
 }
 
-bool cgroup_find_home(Cgroup *home, Error **err)
+static bool read_tables(const char *parent, Buffer *membership, Buffer *mounts, Error **err)
+{
+    if (parent && (*parent != '/' || strstr(parent, "/..") || strchr(parent, '\n')))
+        return error_set(err, ERR_INVALID,
+                         "--cgroup-parent must be a path from the root cgroup, such as /berth");
+    if (!file_read(AT_FDCWD, "/proc/self/cgroup", MIB, membership, err))
+        return false;
+    if (parent)
+        move_membership(membership, parent);
+    return file_read(AT_FDCWD, "/proc/self/mountinfo", 64 * MIB, mounts, err);
+}
+
+bool cgroup_find_home(const char *parent, Cgroup *home, Error **err)
 {
     AUTO_BUFFER Buffer membership = { 0 };
     AUTO_BUFFER Buffer mounts = { 0 };
 
-    return read_own(&membership, &mounts, err) &&
-           cgroup_parse_home(buffer_text(&membership), buffer_text(&mounts), home, err);
+    if (!read_tables(parent, &membership, &mounts, err) ||
+        !cgroup_parse_home(buffer_text(&membership), buffer_text(&mounts), home, err))
+        return false;
+    for (int i = 0; parent && i < CGROUP_CONTROLLER_COUNT; i++) {
+        if (!file_exists(AT_FDCWD, home->path[i]))
+            return error_set(err, ERR_PRECONDITION, "--cgroup-parent: there is no cgroup %s",
+                             home->path[i]);
+    }
+    return true;
 }
 
-bool cgroup_find_tree(Cgroup *home, Error **err)
+bool cgroup_find_tree(const char *parent, Cgroup *home, Error **err)
 {
     AUTO_BUFFER Buffer membership = { 0 };
     AUTO_BUFFER Buffer mounts = { 0 };
 
-    if (!read_own(&membership, &mounts, err))
+    if (!read_tables(parent, &membership, &mounts, err))
         return false;
     AUTO_FREE char *member = find_membership(buffer_text(&membership), "");
     home->tree = member ? find_directory(buffer_text(&mounts), "", member) : NULL;

@@ -113,6 +113,7 @@ typedef struct {
     Bytes agent; /* a container's first process; empty where containers are not allowed */
     char *certificate_files[2]; /* the operator's chain and key, or NULL */
     char *profiles_file;        /* the operator's egress profiles, or NULL */
+    const char *cgroup_parent;  /* where jails' cgroups go; NULL for beneath the server's own */
 } LauncherConfig;
 
 /* As root, before any thread exists. A NULL `config` gives a launcher that can only end jails. */

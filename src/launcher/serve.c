@@ -95,10 +95,10 @@ static bool prepare(Root *root, Error **err)
     if (fchmod(root->jails_dir, 0755) < 0)
         return error_errno(err, "set the mode of " JAILS_DIR);
     if (root->config && root->config->agent.len &&
-        !(root->containers = container_host_new(root->config->agent, err)))
+        !(root->containers = container_host_new(root->config, err)))
         return false;
     return !root->config ||
-           (cgroup_find_home(&root->home, err) &&
+           (cgroup_find_home(root->config->cgroup_parent, &root->home, err) &&
             syscall_filter_for_qemu(&root->filters[ENGINE_QEMU], err) &&
             syscall_filter_for_firecracker(&root->filters[ENGINE_FIRECRACKER], err));
 }

@@ -58,13 +58,14 @@ static int seal_agent(Bytes agent, Error **err)
     return -1;
 }
 
-ContainerHost *container_host_new(Bytes agent, Error **err)
+ContainerHost *container_host_new(const LauncherConfig *config, Error **err)
 {
     ContainerHost *host = xcalloc(1, sizeof *host);
 
-    host->agent = seal_agent(agent, err);
-    if (host->agent >= 0 && cgroup_find_home(&host->home, err) &&
-        cgroup_find_tree(&host->home, err) && container_filter(&host->filter, err))
+    host->agent = seal_agent(config->agent, err);
+    if (host->agent >= 0 && cgroup_find_home(config->cgroup_parent, &host->home, err) &&
+        cgroup_find_tree(config->cgroup_parent, &host->home, err) &&
+        container_filter(&host->filter, err))
         return host;
     fd_close(&host->agent);
     cgroup_free(&host->home);

@@ -10,7 +10,7 @@
 /* What all containers of one launcher share. */
 typedef struct ContainerHost ContainerHost;
 
-ContainerHost *container_host_new(Bytes agent, Error **err);
+ContainerHost *container_host_new(const LauncherConfig *config, Error **err);
 /* Unmounts the templates whose files are gone, so that their space returns. */
 void container_host_tidy(ContainerHost *host);
 
