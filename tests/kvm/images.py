@@ -45,7 +45,7 @@ def run(*command: str | Path, cwd: Path | None = None, stdin: str = "") -> None:
     done = subprocess.run(command, cwd=cwd, input=stdin.encode(), capture_output=True, check=False)
     if done.returncode != 0:
         said = (done.stdout + done.stderr).decode(errors="replace")[-4000:]
-        raise SystemExit(f"{said}\ntest-kvm: {' '.join(map(str, command))} failed")
+        raise SystemExit(f"{said}\n{' '.join(map(str, command))} failed")
 
 
 def link_or_copy(source: str | Path, target: str | Path) -> None:
@@ -60,16 +60,24 @@ def copy_cache(target: Path) -> None:
         shutil.copytree(CACHE / part, target / part, copy_function=link_or_copy)
 
 
-def make_ext4(tree: Path, image: Path) -> None:
+def make_ext4(tree: Path, image: Path, spare_mib: int = 2048) -> None:
     used_mib = int(packages.output_of("du", "-sm", tree).split()[0])
-    size = f"{used_mib * 5 // 4 + 2048}M"
+    size = f"{used_mib * 5 // 4 + spare_mib}M"
     run("mkfs.ext4", "-q", "-O", "^has_journal,^metadata_csum", "-d", tree, image, size)
 
 
-def open_store() -> None:
+def bootstrap(scratch: Path, suite: str, *options: str) -> Path:
+    """Debian from this host's mirror, as the directory `root` in `scratch`."""
+    shutil.copytree(REPOSITORY / "guest", scratch / "guest")
+    inside = ("sh", "guest/enter.sh", "sh", "guest/bootstrap.sh", suite, *options)
+    run("unshare", "--mount", "--uts", *inside, cwd=scratch)
+    return scratch / "root"
+
+
+def open_store(store: Path = STORE) -> None:
     """Drops images that have long gone unused, and what killed runs have left."""
-    STORE.mkdir(exist_ok=True)
-    for path in STORE.glob("*-*"):
+    store.mkdir(exist_ok=True)
+    for path in store.glob("*-*"):
         with contextlib.suppress(FileNotFoundError):  # another run has just removed it
             if path.stat().st_mtime < time.time() - UNUSED_SECONDS:
                 run("rm", "-rf", "--one-file-system", path)
@@ -77,7 +85,7 @@ def open_store() -> None:
 
 def kernel() -> Path:
     """A directory with `vmlinuz`, and the `initramfs` tree."""
-    return _stored("kernel", MODULES, _build_kernel)
+    return stored("kernel", MODULES, _build_kernel)
 
 
 def root_disk() -> Path:
@@ -88,7 +96,7 @@ def root_disk() -> Path:
         _fill_root(scratch, packages.files_of(list(needed), libraries))
         make_ext4(scratch, image)
 
-    return _stored("root", (needed, libraries, tools), build)
+    return stored("root", (needed, libraries, tools), build)
 
 
 def cache_disk() -> Path:
@@ -97,16 +105,19 @@ def cache_disk() -> Path:
         make_ext4(scratch, image)
 
     entries = [path for part in CACHE_PARTS for path in sorted((CACHE / part).iterdir())]
-    return _stored("cache", [(path, path.stat().st_mtime_ns) for path in entries], build)
+    return stored("cache", [(path, path.stat().st_mtime_ns) for path in entries], build)
 
 
-def _stored(kind: str, inputs: object, build: Callable[[Path, Path], None]) -> Path:
-    path = STORE / f"{kind}-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]}"
-    with (STORE / "lock").open("w") as lock:
+def stored(
+    kind: str, inputs: object, build: Callable[[Path, Path], None], store: Path = STORE
+) -> Path:
+    """`build` gets an empty directory, and the path at which to leave its result."""
+    path = store / f"{kind}-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]}"
+    with (store / f"{kind}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not path.exists():
-            print(f"==> Building the nested host's {kind} in {STORE}", file=sys.stderr)
-            with tempfile.TemporaryDirectory(prefix="build-", dir=STORE) as scratch:
+            print(f"==> Building {path}", file=sys.stderr)
+            with tempfile.TemporaryDirectory(prefix="build-", dir=store) as scratch:
                 Path(scratch, "tree").mkdir()
                 build(Path(scratch, "tree"), Path(scratch, "result"))
                 Path(scratch, "result").rename(path)
@@ -115,12 +126,9 @@ def _stored(kind: str, inputs: object, build: Callable[[Path, Path], None]) -> P
 
 
 def _build_kernel(scratch: Path, result: Path) -> None:
-    shutil.copytree(REPOSITORY / "guest", scratch / "guest")
     include = "--include=linux-image-cloud-amd64,busybox-static"
-    bootstrap = ("sh", "guest/bootstrap.sh", "trixie", "--variant=extract", include)
-    run("unshare", "--mount", "--uts", "sh", "guest/enter.sh", *bootstrap, cwd=scratch)
-
-    root, tree = scratch / "root", result / "initramfs"
+    root = bootstrap(scratch, "trixie", "--variant=extract", include)
+    tree = result / "initramfs"
     (tree / "modules").mkdir(parents=True)
     (tree / "bin").mkdir()
     shutil.copy(next(root.glob("boot/vmlinuz-*")), result / "vmlinuz")
