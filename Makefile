@@ -3,18 +3,38 @@
 # A root process must leave no files in the checkout.
 PYTHON := .venv/bin/python -B
 
-.PHONY: build run test test-unit test-e2e test-kvm fuzz bench lint format clean
+PREFIX ?= /usr/local
+
+.PHONY: build console run install uninstall deb test test-unit test-e2e test-kvm test-packages
+.PHONY: fuzz bench lint format clean
 .NOTPARALLEL:
 
 build:
 	@scripts/setup build
 	@scripts/build
 
+console:
+	@scripts/console
+
 run:
 	@scripts/setup build run
+	@scripts/console || echo '==> Going on without the web console' >&2
 	@scripts/build
 	@build/berth init
 	@build/berth run -- sh -c 'echo "Hello from a Berth sandbox"; uname -r'
+
+install: console
+	@scripts/setup build $(if $(DESTDIR),,run)
+	@scripts/build berth.1
+	@$(if $(DESTDIR),,scripts/as-root) scripts/install '$(PREFIX)' '$(DESTDIR)'
+
+uninstall:
+	@$(if $(DESTDIR),,scripts/as-root) scripts/uninstall '$(PREFIX)' '$(DESTDIR)'
+
+deb: console
+	@scripts/setup build deb
+	@scripts/build berth.1
+	@scripts/deb
 
 test: SAMPLE = --sample
 test: test-unit test-e2e
@@ -25,19 +45,25 @@ test-unit:
 	@ninja -C build-sanitize
 	@scripts/as-root scripts/test-unit $(UNIT_ARGS)
 
-test-e2e:
+test-e2e: console
 	@scripts/setup build run test python images clients
 	@scripts/build
 	@scripts/as-root build/berth init seed code-interpreter-v1
 	@scripts/as-root scripts/test-e2e '$(or $(RUNTIMES),container qemu)' $(SAMPLE) $(PYTEST_ARGS)
 
-test-kvm:
+test-kvm: console
 	@scripts/setup build run test python images clients
 	@scripts/build
 	@scripts/as-root build/berth init seed code-interpreter-v1
 	@scripts/as-root $(PYTHON) -m tests.kvm $(if $(FIRECRACKER),--firecracker '$(FIRECRACKER)') \
 		--runtimes '$(RUNTIMES)' $(if $(JOBS),--jobs '$(JOBS)') $(if $(RESUME),--resume) \
 		$(KVM_ARGS) -- $(PYTEST_ARGS)
+
+test-packages:
+	@scripts/setup build run test python
+	@scripts/build
+	@scripts/as-root build/berth init --skip-firecracker
+	@scripts/as-root $(PYTHON) -m pytest --confcutdir tests/packages tests/packages $(PYTEST_ARGS)
 
 fuzz:
 	@scripts/setup build fuzz
@@ -60,4 +86,4 @@ format:
 	@.venv/bin/ruff format --quiet
 
 clean:
-	rm -rf build build-fuzz build-lint build-sanitize .mypy_cache .ruff_cache
+	rm -rf build build-fuzz build-lint build-sanitize .mypy_cache .ruff_cache console/dist
