@@ -3,9 +3,10 @@
 farewell() {
     if [ -d /run/systemd/system ]; then
         tasks=$(systemctl show --property TasksCurrent --value berth-sandboxes.service) || true
+        holder=$(systemctl show --property MainPID --value berth-sandboxes.service) || true
         systemctl daemon-reload || true
-        case $tasks in
-        1) systemctl stop berth-sandboxes.service || true ;;
+        case $tasks:$holder in
+        1:[1-9]*) systemctl stop berth-sandboxes.service || true ;;
         [1-9]*) echo "Sandboxes still run. \`systemctl stop berth-sandboxes\` kills them." ;;
         esac
     fi
