@@ -84,6 +84,7 @@ format:
 	@find src tests -name '*.[ch]' -exec clang-format -i {} +
 	@.venv/bin/ruff check --quiet --fix-only
 	@.venv/bin/ruff format --quiet
+	@scripts/console format
 
 clean:
 	rm -rf build build-fuzz build-lint build-sanitize .mypy_cache .ruff_cache console/dist
