@@ -1,0 +1,7 @@
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "berth.metadata" . | nindent 2 }}
+data:
+  berth.conf: |
+    {{- include "berth.config" . | nindent 4 }}
