@@ -9,9 +9,10 @@ RUN make deb
 
 # The package names all that the program needs. curl is for the supervisor.
 FROM ${BASE}
-RUN --mount=type=bind,from=build,source=/berth/build,target=/mnt \
+RUN --mount=type=bind,from=build,source=/berth/build,target=/run/built \
     apt-get update && \
-    DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends /mnt/berth_*.deb curl && \
+    DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
+        /run/built/berth_*.deb curl && \
     apt-get clean && rm -rf /var/lib/apt/lists/*
 COPY deploy/image/berth-supervisor /usr/local/bin/
 
