@@ -126,6 +126,8 @@ bool step_create(Sandbox *sandbox, OperationRecord *operation, Error **err)
         : operation->snapshot_name        ? create_from_snapshot(sandbox, operation, err)
                                           : create_from_template(sandbox, operation, err))
         return true;
+    if (db_is_outage(*err))
+        return false;
 
     Settlement change = { .state = SANDBOX_FAILED,
                           .failure_reason = (*err)->text,

@@ -102,7 +102,8 @@ static void refuse(const Sandbox *sandbox, const OperationRecord *record, Error 
     error_prefix(err, "cannot %s", action_names[record->action]);
 }
 
-static void perform(Sandbox *sandbox, OperationRecord *record)
+/* False if the database has gone away meanwhile, and it is to be done again. */
+static bool perform(Sandbox *sandbox, OperationRecord *record)
 {
     AUTO_ERROR Error *failure = NULL;
     Transition transition;
@@ -122,11 +123,11 @@ static void perform(Sandbox *sandbox, OperationRecord *record)
 
     if (id_equal(sandbox->record.applied_operation, record->id)) {
         finish(sandbox, record, OPERATION_SUCCEEDED, NULL);
-        return;
+        return true;
     }
     if (!is_still_wanted(sandbox, record)) {
         finish(sandbox, record, OPERATION_CANCELED, NULL);
-        return;
+        return true;
     }
     if (!transition_find(&sandbox->record, record, &transition)) {
         refuse(sandbox, record, &failure);
@@ -151,7 +152,12 @@ static void perform(Sandbox *sandbox, OperationRecord *record)
     }
     if (!sandbox->machine)
         capacity_release(sandbox);
+    if (db_is_outage(failure)) {
+        pause_before_retry(sandbox);
+        return false;
+    }
     finish(sandbox, record, failure ? OPERATION_FAILED : OPERATION_SUCCEEDED, failure);
+    return true;
 }
 
 /* Without the lock. */
@@ -196,8 +202,7 @@ static void *work(void *argument)
 
         LOCK_SCOPE(&sandbox->lock);
         Operation *operation = service->stopping ? NULL : sandbox->queue;
-        if (operation) {
-            perform(sandbox, &operation->record);
+        if (operation && perform(sandbox, &operation->record)) {
             sandbox->queue = operation->next;
             operation_record_free(&operation->record);
             free(operation);

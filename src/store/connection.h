@@ -77,6 +77,8 @@ bool db_transact(Db *db, Statement *statement, Error **err);
 /* Both always false: for a guard that gave no row, and for what follows in that transaction. */
 bool db_refuse(Db *db, Error **err);
 bool db_fail_undone(Error **err);
+/* For db_is_outage. Always false. */
+bool db_mark_outage(Error **err);
 /* Lets the statements of the open transaction take minutes. */
 bool db_allow_slow(Db *db, Error **err);
 /* NULL for a damaged document. */

@@ -1,5 +1,6 @@
 #include <assert.h>
 
+#include "base/bytes.h"
 #include "base/thread.h"
 #include "store/connection.h"
 
@@ -41,6 +42,16 @@ bool db_refuse(Db *db, Error **err)
 bool db_fail_undone(Error **err)
 {
     return error_set(err, ERR_UNAVAILABLE, "an earlier failure has undone this transaction");
+}
+
+bool db_mark_outage(Error **err)
+{
+    return error_detail(err, "reason", "database_unavailable");
+}
+
+bool db_is_outage(const Error *error)
+{
+    return text_equal(error_get_detail(error, "reason"), "database_unavailable");
 }
 
 bool db_in_transaction(const Db *db)

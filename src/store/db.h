@@ -22,6 +22,8 @@ Db *db_open(int dir, const char *name, Error **err);
 Db *db_connect(const char *url, Error **err);
 void db_close(Db *db);
 bool db_is_shared(const Db *db);
+/* Whether it is such an error, so that the same work can be done again later. */
+bool db_is_outage(const Error *error);
 
 /* Runs the scripts that `component` has not run yet, each with its record in one transaction.
  * Released steps never change. A database that has run more of them is ERR_PRECONDITION. */

@@ -109,7 +109,7 @@ bool pg_link_ensure(Link *link, Error **err)
     if (configure(link, err))
         return true;
     pg_link_close(link);
-    return false;
+    return db_mark_outage(err);
 }
 
 void pg_link_close(Link *link)
@@ -124,5 +124,5 @@ bool pg_link_lose(Link *link, const char *cause, Error **err)
     error_fill(err, ERR_UNAVAILABLE, "the database cannot be reached: %.*s",
                (int)strcspn(cause, "\n"), cause);
     pg_link_close(link);
-    return false;
+    return db_mark_outage(err);
 }

@@ -21,7 +21,8 @@ static bool enter(Db *db, Error **err)
 {
     for (;;) {
         if (db->postgres->is_in_doubt && db->postgres->endpoint.is_down)
-            return error_set(err, ERR_UNAVAILABLE, "the database cannot be reached");
+            return error_set(err, ERR_UNAVAILABLE, "the database cannot be reached") ||
+                   db_mark_outage(err);
         struct timespec until = timespec_of(deadline_in(RETRY_INTERVAL));
         if (pthread_mutex_clocklock(&db->mutex, CLOCK_MONOTONIC, &until) == 0)
             return true;
@@ -32,7 +33,7 @@ static bool begin(Db *db, Error **err)
 {
     if (db->depth == 0)
         db->postgres->is_undone = false;
-    return !db->postgres->is_undone || db_fail_undone(err);
+    return !db->postgres->is_undone || db_fail_undone(err) || db_mark_outage(err);
 }
 
 /* Ends the transaction on the server, at every depth. */
@@ -96,7 +97,7 @@ static bool run(Db *db, Statement *statement, Error **err)
     AUTO_ERROR Error *failure = NULL;
 
     if (postgres->is_undone)
-        return db_fail_undone(err);
+        return db_fail_undone(err) || db_mark_outage(err);
     if (postgres->sent_depth == 0 && !pg_link_ensure(&postgres->writer, err)) {
         undo(postgres);
         return false;
@@ -167,7 +168,7 @@ static bool commit(Db *db, Error **err)
     Postgres *postgres = db->postgres;
 
     if (postgres->is_undone)
-        return db_fail_undone(err);
+        return db_fail_undone(err) || db_mark_outage(err);
     if (postgres->sent_depth < db->depth)
         return true;
     if (db->depth > 1)

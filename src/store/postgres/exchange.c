@@ -183,6 +183,8 @@ static void explain(const PGresult *result, const char *state, Error **err)
         i++;
     error_fill(err, kinds[i].kind, "records: %s",
                PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY) ?: "the connection broke");
+    if (kinds[i].kind == ERR_UNAVAILABLE)
+        db_mark_outage(err);
 }
 
 static void take_result(Link *link, PGresult *result, Awaited awaited)
