@@ -39,7 +39,7 @@ static bool locate(ApiCall *call, Id *node, Error **err)
     if (session && !sandbox)
         return forwarding_locate_session(service, session, node, err);
     if (build)
-        return custody_locate_build(service, id_of(build), node, err);
+        return custody_locate_build(service, id_of(text_after(build, "bld_") ?: build), node, err);
     return !sandbox || !e2b_parse_id(text_after(sandbox, SANDBOX_PREFIX) ?: sandbox, &id) ||
            custody_locate(service, id, node, err);
 }
