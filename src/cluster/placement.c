@@ -111,7 +111,7 @@ static Id choose(Cluster *cluster, const Needs *needs)
             best_score = its_score;
         }
     }
-    if (best)
+    if (best && !needs->is_enquiry)
         json_object_set_new(cluster->placed_mib, json_get_text(best, "id"),
                             json_pack("{sI sO}", "mib",
                                       (json_int_t)(placed_on(cluster, best) + needs->memory_mib),

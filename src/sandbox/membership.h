@@ -10,6 +10,7 @@ typedef struct {
     int64_t memory_mib;
     Id near; /* the node that has the only copy of its snapshot */
     bool leaves_here;
+    bool is_enquiry; /* nothing is sent to the node that is chosen */
 } Needs;
 
 typedef enum {

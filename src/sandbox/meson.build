@@ -38,6 +38,7 @@ sandbox_dep = declare_dependency(
     'custody/arrival.c',
     'custody/belongings.c',
     'custody/departure.c',
+    'custody/drain.c',
     'egress/attachment.c',
     'egress/aws.c',
     'egress/credentials.c',

@@ -82,10 +82,14 @@ bool belongings_fetch_snapshot(Service *service, const SnapshotRecord *record, E
         AUTO_ERROR Error *failure = NULL;
         if (vault_fetch_snapshot(service, record->id, &failure))
             return true;
-        AUTO_JSON json_t *row = db_row(
-            service->db, NULL, "SELECT unsent_by FROM snapshots WHERE id = ?", DB_ID(record->id));
-        Id holder = json_get_id(row, "unsent_by");
-        if (failure->kind != ERR_NOT_FOUND || !row || id_equal(holder, service->node_id))
+        if (failure->kind != ERR_NOT_FOUND)
+            return error_move(err, &failure);
+        AUTO_JSON json_t *rows = db_query(
+            service->db, err, "SELECT unsent_by FROM snapshots WHERE id = ?", DB_ID(record->id));
+        Id holder = json_get_id(json_array_get(rows, 0), "unsent_by");
+        if (!rows)
+            return false;
+        if (!json_array_size(rows) || id_equal(holder, service->node_id))
             return error_move(err, &failure);
         if (!id_is_set(holder))
             return vault_fetch_snapshot(service, record->id, err);

@@ -9,10 +9,6 @@
 #include "sandbox/steps.h"
 #include "sandbox/templates/inside.h"
 
-#define RETRY_PAUSE (5 * SECOND)
-
-enum { MOVES_AT_ONCE = 4 };
-
 bool custody_has_moved(Error **err)
 {
     error_fill(err, ERR_UNAVAILABLE,
@@ -25,7 +21,7 @@ bool custody_check(const Sandbox *sandbox, Error **err)
     return !sandbox->has_left || custody_has_moved(err);
 }
 
-static Needs needs_of(const SandboxRecord *record, const Hardware *saved)
+Needs custody_needs(const SandboxRecord *record, const Hardware *saved)
 {
     return (Needs){ .runtime = record->asked_runtime,
                     .saved = saved,
@@ -51,7 +47,7 @@ bool custody_place(Service *service, const SandboxRecord *record, const Operatio
 {
     AUTO_SNAPSHOT_RECORD SnapshotRecord source = { 0 };
     AUTO_SNAPSHOT Snapshot saved = { 0 };
-    Needs needs = needs_of(record, NULL);
+    Needs needs = custody_needs(record, NULL);
 
     *node = (Id){ 0 };
     if (!service->membership || id_equal(record->org_id, BUILDERS))
@@ -138,18 +134,24 @@ static Occasion take_occasion(Sandbox *sandbox)
                           .is_drained = sandbox->is_drained && !next,
                           .has_just_arrived = sandbox->has_just_arrived };
 
-    sandbox->is_drained &= next != NULL;
     sandbox->has_just_arrived = false;
     return occasion;
 }
 
-static bool is_better_elsewhere(Service *service, const SandboxRecord *record,
-                                const Snapshot *saved, Occasion occasion)
+Standing custody_standing(const Service *service)
 {
     const Membership *membership = service->membership;
     Standing standing = STANDING_READY;
 
     membership->standing(membership->context, service->node_id, &standing, NULL);
+    return standing;
+}
+
+static bool is_better_elsewhere(Service *service, const SandboxRecord *record,
+                                const Snapshot *saved, Occasion occasion)
+{
+    Standing standing = custody_standing(service);
+
     if (standing == STANDING_DRAINING || !occasion.brings_up)
         return standing == STANDING_DRAINING;
     if (saved ? !snapshot_check_host(service->runtime, saved, NULL)
@@ -160,13 +162,9 @@ static bool is_better_elsewhere(Service *service, const SandboxRecord *record,
            (!occasion.has_just_arrived && !capacity_allows_pool(service->capacity));
 }
 
-void custody_consider_leaving(Sandbox *sandbox)
+static void leave_if_better(Sandbox *sandbox, Occasion occasion)
 {
     Service *service = sandbox->service;
-    if (!service->membership || id_equal(sandbox->org_id, BUILDERS))
-        return;
-
-    Occasion occasion = take_occasion(sandbox);
     AUTO_SANDBOX_RECORD SandboxRecord record = sandbox_current(sandbox);
     AUTO_SNAPSHOT Snapshot suspension = { 0 };
     AUTO_ERROR Error *failure = NULL;
@@ -178,7 +176,7 @@ void custody_consider_leaving(Sandbox *sandbox)
         belongings_fetch(sandbox, &(OperationRecord){ .action = ACTION_WAKE }, NULL);
     bool has_memory = id_is_set(record.suspension) &&
                       snapshot_open(service->runtime, record.suspension, &suspension, NULL);
-    Needs needs = needs_of(&record, has_memory ? &suspension.hardware : NULL);
+    Needs needs = custody_needs(&record, has_memory ? &suspension.hardware : NULL);
     needs.leaves_here = true;
     needs.memory_mib *= occasion.brings_up;
     if (!is_better_elsewhere(service, &record, has_memory ? &suspension : NULL, occasion) ||
@@ -194,80 +192,17 @@ void custody_consider_leaving(Sandbox *sandbox)
         log_warning("sandbox %s stays on this node: %s", record.id.text, failure->text);
 }
 
-/* With the lock. It then goes between the first of these and the second. */
-static void submit_move(Sandbox *sandbox, bool comes_back)
+void custody_consider_leaving(Sandbox *sandbox)
 {
-    const SandboxRecord *record = &sandbox->record;
-    bool has_memory = isolation_saves_memory(record);
-    OperationRecord steps[] = {
-        { .action = has_memory ? ACTION_SUSPEND : ACTION_STOP },
-        { .action = has_memory ? ACTION_WAKE : ACTION_START,
-          .lease =
-              !has_memory && record->is_leased ? MAX_OF(record->ends_at - clock_wall(), 1) : 0 },
-        { .action = ACTION_PAUSE },
-    };
-    size_t count = !comes_back ? 1 : record->state == SANDBOX_PAUSED ? 3 : 2;
-    AUTO_ROLLBACK DbTransaction *transaction = db_begin(sandbox->service->db, DB_DURABLE, NULL);
-
-    for (size_t i = 0; i < count; i++) {
-        steps[i].origin = ORIGIN_DRAIN;
-        if (!transaction || !operation_prepare(sandbox, &steps[i], NULL))
-            return;
-    }
-    if (!db_commit(&transaction, NULL))
+    if (!sandbox->service->membership || id_equal(sandbox->org_id, BUILDERS))
         return;
-    for (size_t i = 0; i < count; i++)
-        worker_enqueue(sandbox, &steps[i]);
-}
 
-/* With the lock, and no worker. Whether it has begun. */
-static bool begin_move(Sandbox *sandbox, bool is_last)
-{
-    const Machine *machine = sandbox->machine;
-    bool has_memory = machine && isolation_saves_memory(&sandbox->record);
-    Needs needs = needs_of(&sandbox->record, has_memory ? &machine->hardware : NULL);
-    Id node;
+    Occasion occasion = take_occasion(sandbox);
+    if (!sandbox->machine)
+        leave_if_better(sandbox, occasion);
+    else if (occasion.is_drained)
+        drain_begin_move(sandbox);
 
-    /* Only a question: the node is chosen once the sandbox is at rest. */
-    needs.leaves_here = true;
-    needs.memory_mib = 0;
-    bool has_place = place(sandbox->service, &needs, &node, NULL);
-    sandbox->drain_after = deadline_in(RETRY_PAUSE);
-    sandbox->is_drained = has_place;
-    if (machine && (has_place || is_last))
-        submit_move(sandbox, has_place);
-    else if (has_place)
-        worker_wake(sandbox);
-    return sandbox->has_worker;
-}
-
-size_t custody_drain(Service *service, bool is_last)
-{
-    size_t moving = 0;
-    size_t left = 0;
-
-    FOR_EACH_SANDBOX (service, sandbox) {
-        LOCK_SCOPE(&sandbox->lock);
-        moving += sandbox->has_worker && sandbox->is_drained;
-    }
-    FOR_EACH_SANDBOX (service, sandbox) {
-        LOCK_SCOPE(&sandbox->lock);
-        const SandboxRecord *record = &sandbox->record;
-        bool is_due = !sandbox->has_worker && clock_monotonic() >= sandbox->drain_after;
-        if (id_equal(sandbox->org_id, BUILDERS)) {
-            left += !is_last;
-            continue;
-        }
-        if (is_due && moving < MOVES_AT_ONCE)
-            moving += begin_move(sandbox, is_last);
-        left += !is_last || sandbox->has_worker || !sandbox->drain_after || !is_at_rest(record) ||
-                (id_is_set(resting_files(record)) && !record->durable_at &&
-                 !id_is_set(record->stranded_on));
-    }
-    AUTO_JSON json_t *row = db_row(
-        service->db, NULL,
-        "SELECT (SELECT COUNT(*) FROM snapshots WHERE unsent_by = ?1) + (SELECT COUNT(*) FROM "
-        "sandboxes WHERE node_id = ?1 AND is_arriving = 1) AS count",
-        DB_ID(service->node_id));
-    return left + (row ? (size_t)json_get_int(row, "count") : 1);
+    LOCK_SCOPE(&sandbox->lock);
+    sandbox->is_drained &= sandbox->queue != NULL;
 }

@@ -25,6 +25,9 @@ bool custody_assign(Service *service, Id sandbox_id, Id node, Error **err);
 
 /* departure.c */
 
+Needs custody_needs(const SandboxRecord *record, const Hardware *saved);
+/* This node's. Ready, where that cannot be told. */
+Standing custody_standing(const Service *service);
 bool custody_names_builtin(const char *template);
 /* For a new sandbox: another node, or no id for this one. */
 bool custody_place(Service *service, const SandboxRecord *record, const OperationRecord *create,
@@ -36,6 +39,9 @@ void custody_consider_leaving(Sandbox *sandbox);
 bool custody_has_moved(Error **err);
 /* That, once it has left. */
 bool custody_check(const Sandbox *sandbox, Error **err);
+
+/* drain.c: for the worker, without the lock. Queues what puts a sandbox with a machine to rest. */
+void drain_begin_move(Sandbox *sandbox);
 
 /* belongings.c */
 

@@ -20,6 +20,11 @@ static bool apply_drop(Service *service, Id id, Error **err)
     return true;
 }
 
+bool vault_check(Service *service, Error **err)
+{
+    return !service->vault || blob_check(service->vault->store, err);
+}
+
 void vault_drop(Service *service, Id id)
 {
     if (!service->vault || !id_is_set(id))

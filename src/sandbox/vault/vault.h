@@ -12,6 +12,9 @@
  * that the bucket refuses fail it, and an outage does not. */
 bool vault_open(Service *service, const BlobConfig *config, Error **err);
 
+/* Whether the bucket can be read and written now. */
+bool vault_check(Service *service, Error **err);
+
 /* A store includes the image of the template that the thing needs. It is ERR_NOT_FOUND if the thing
  * has been removed. A fetch does nothing where the files are here, and is ERR_NOT_FOUND where they
  * are nowhere. */
