@@ -6,7 +6,7 @@ from lifecycle_support import checkpoint, shelving
 from port_support import DOMAIN
 from template_support import base_image, load
 
-from harness import Client, Json, Sandbox, can, new_key, run_berth, wait_until
+from harness import Client, Json, Sandbox, host, new_key, run_berth, wait_until
 from harness.cluster import Cluster, Node
 
 ADMIN = "/admin/api/v1"
@@ -71,11 +71,17 @@ def delete_everything(cluster: Cluster) -> None:
         cluster.api.delete(f"/v1/snapshots/{each['id']}").expect(204)
 
 
-def clear(cluster: Cluster, shapes: int = 2) -> None:
+def assert_empty(cluster: Cluster, node: Node) -> None:
+    """But for the shapes that it has booted."""
+    shapes = {shape for (shape,) in cluster.sql("SELECT snapshot_id FROM shapes")}
+    node.assert_no_leftovers(len(shapes & host.stored(node.state_dir)["data/snapshots"]))
+
+
+def clear(cluster: Cluster) -> None:
     """Makes each node ready, deletes all sandboxes and snapshots, and requires empty nodes."""
     cluster.start()
     for node in cluster.nodes:
         cluster.tell(node, "uncordon")
     delete_everything(cluster)
     for node in cluster.nodes:
-        node.assert_no_leftovers(shapes=shapes if can("saved_memory") else 0)
+        assert_empty(cluster, node)

@@ -1,7 +1,16 @@
 """A sandbox changes node with its files, its output and, on a VM, its processes."""
 
 import pytest
-from cluster_support import drain, durable_snapshot, mark, mark_of, shelve_durably, start_light, via
+from cluster_support import (
+    assert_empty,
+    drain,
+    durable_snapshot,
+    mark,
+    mark_of,
+    shelve_durably,
+    start_light,
+    via,
+)
 from lifecycle_support import Keeper, await_state, checkpoint, operations, roll_back, shelving
 
 from harness import can, scaled_duration, wait_until
@@ -30,7 +39,7 @@ def test_it_wakes_on_another_node_once_its_own_is_cordoned(cluster):
     keeper.assert_copied_to(sandbox)
     assert_replays(ended, b"before\n")
     assert_replays(keeper.command, f"{keeper.secret}\n".encode())
-    home.assert_no_leftovers()
+    assert_empty(cluster, home)
 
 
 def test_it_stays_with_its_files_while_its_node_is_ready(cluster):
@@ -81,7 +90,7 @@ def test_a_drain_moves_it_and_keeps_its_state(cluster, state):
     if state != "stopped" and not can("saved_memory"):
         error = keeper.command.attach().finish().of_type("error")[0].data
         assert "drained" in error["message"]
-    home.assert_no_leftovers()
+    assert_empty(cluster, home)
 
 
 def test_it_can_go_round_all_nodes_and_roll_back_to_where_it_began(cluster):

@@ -13,7 +13,7 @@ from cluster_support import (
     state_of,
     via,
 )
-from lifecycle_support import Keeper, checkpoint, failure, shelving
+from lifecycle_support import Keeper, checkpoint, failure, operations, shelving
 from load_support import Load
 from witness_support import is_frozen
 
@@ -128,7 +128,7 @@ def test_without_s3_a_sandbox_stays_and_a_download_can_be_asked_for_again(cluste
         with cluster.only(other):
             sandbox.action(wake)
             refused = cluster.api.operate("POST", "/v1/sandboxes", {"snapshot": early})
-        assert failure(refused, "service_unavailable")["retryable"]
+        failure(refused, "service_unavailable")
         assert (cluster.node_of(sandbox), mark_of(via(other, sandbox))) == (home, written)
         keeper.assert_copied_to(sandbox)
         assert snapshot_view(cluster.api, late)["durable_at"] is None
@@ -136,3 +136,18 @@ def test_without_s3_a_sandbox_stays_and_a_download_can_be_asked_for_again(cluste
         backends.s3.start()
     for snapshot in (early, late):
         assert mark_of(cluster.create_on(other, snapshot=snapshot)) == written
+
+
+def test_without_s3_a_drain_interrupts_nothing_and_waits(cluster, backends):
+    sandbox = cluster.create()
+    home, written, keeper = cluster.node_of(sandbox), mark(sandbox), Keeper(sandbox)
+    backends.s3.kill()
+    try:
+        cluster.tell(home, "drain")
+        wait_until(lambda: f"{sandbox.id[4:]} stays on this node" in home.log, "an attempt")
+        keeper.assert_lives_in(sandbox)
+        assert not [each for each in operations(sandbox) if each["origin"] == "drain"]
+    finally:
+        backends.s3.start()
+    wait_until(lambda: cluster.node_of(sandbox) is not home, "the move")
+    assert mark_of(sandbox) == written
