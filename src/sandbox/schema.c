@@ -1,5 +1,6 @@
 /* The tables. Each row is a record as JSON, beside the few columns that are searched. */
 #include "sandbox/records.h"
+#include "sandbox/templates/inside.h"
 
 /* A released step never changes: add another. */
 static const char *const steps[] = {
@@ -95,7 +96,7 @@ static const char *const steps[] = {
 
 bool records_migrate(Db *db, Error **err)
 {
-    return db_migrate(db, "sandbox", steps, COUNT_OF(steps), err);
+    return db_migrate(db, "sandbox", steps, COUNT_OF(steps), err) && library_migrate(db, err);
 }
 
 bool sandbox_record_save(Db *db, const SandboxRecord *record, Id node, Error **err)
@@ -103,12 +104,14 @@ bool sandbox_record_save(Db *db, const SandboxRecord *record, Id node, Error **e
     AUTO_JSON json_t *doc = members_to_json(sandbox_members, record);
     int64_t saved = db_change(
         db, err,
-        "INSERT INTO sandboxes (id, org_id, owner_id, node_id, stranded_on, deleted_at, doc) "
-        "VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET is_arriving = 0, "
+        "INSERT INTO sandboxes (id, org_id, owner_id, node_id, stranded_on, deleted_at, doc, "
+        "template_digest) VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET "
+        "is_arriving = 0, template_digest = excluded.template_digest, "
         "stranded_on = excluded.stranded_on, deleted_at = excluded.deleted_at, doc = excluded.doc "
         "WHERE sandboxes.node_id = excluded.node_id",
         DB_ID(record->id), DB_ID(record->org_id), DB_TEXT(record->owner_id.text),
-        DB_TEXT(node.text), DB_ID(record->stranded_on), DB_INT(record->deleted_at), DB_JSON(doc));
+        DB_TEXT(node.text), DB_ID(record->stranded_on), DB_INT(record->deleted_at), DB_JSON(doc),
+        DB_TEXT(record->template_digest));
 
     return saved ? saved > 0 : error_set(err, ERR_UNAVAILABLE, "another node has the sandbox now");
 }
@@ -142,11 +145,12 @@ bool snapshot_record_save(Db *db, const SnapshotRecord *record, Error **err)
     AUTO_JSON json_t *doc = members_to_json(snapshot_record_members, record);
     return db_run(
         db, err,
-        "INSERT INTO snapshots (id, org_id, owner_id, sandbox_id, label, periodic, unsent_by, doc) "
-        "VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET doc = excluded.doc",
+        "INSERT INTO snapshots (id, org_id, owner_id, sandbox_id, label, periodic, unsent_by, doc, "
+        "template_digest) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET doc = "
+        "excluded.doc",
         DB_ID(record->id), DB_ID(record->org_id), DB_TEXT(record->owner_id.text),
         DB_ID(record->sandbox_id), DB_TEXT(record->label), DB_INT(record->periodic),
-        DB_ID(record->node_id), DB_JSON(doc));
+        DB_ID(record->node_id), DB_JSON(doc), DB_TEXT(record->template_digest));
 }
 
 bool record_from_row(const Member *table, json_t *row, const char *noun, void *record, Error **err)
