@@ -102,7 +102,9 @@ def run_uploads(report: Report, _: int) -> None:
         sandbox.action("wake")
         assert sandbox.output(["cat", "/tmp/ask"]) == "changed"
         ratio = upload_of_suspension(node, sandbox) / (2 * CHANGED_MIB)
-    report.at_most(f"A second suspend's upload / the {2 * CHANGED_MIB} MiB changed", ratio, 1.5, "x")
+    report.at_most(
+        f"A second suspend's upload / the {2 * CHANGED_MIB} MiB changed", ratio, 1.5, "x"
+    )
 
 
 def far_id(kind: int, number: str) -> str:

@@ -46,7 +46,9 @@ def test_everything_carries_over_and_reaches_another_node(settings):
         assert first.api.get("/v1/usage").json["org"]["used"]["sandboxes"] == 2
         assert "is replaced" not in first.log
 
-        with Server("--pool", "0", env={**settings, "BERTH_NODE_NAME": "second"}, cold=True) as other:
+        with Server(
+            "--pool", "0", env={**settings, "BERTH_NODE_NAME": "second"}, cold=True
+        ) as other:
             admin = other.log_in()
             (node,) = (each for each in admin.get(NODES).json if each["name"] == "first")
             admin.post(f"{NODES}/{node['id']}:drain").expect(200)
