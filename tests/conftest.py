@@ -9,6 +9,7 @@ import pytest
 
 pytest.register_assert_rewrite(
     "harness",
+    "console_support",
     "crash_support",
     "e2b_support",
     "egress_support",

@@ -1,3 +1,4 @@
+subdir('console')
 subdir('e2b')
 subdir('operations')
 subdir('space')
@@ -42,6 +43,7 @@ api_dep = declare_dependency(
     'ports/tunnel.c',
     'router.c',
     'tenants.c',
+    console_sources,
     e2b_sources,
     operations_sources,
     space_sources,

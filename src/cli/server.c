@@ -8,6 +8,7 @@
 
 #include "api/admin/routes.h"
 #include "api/client_address.h"
+#include "api/console/console.h"
 #include "api/e2b/e2b.h"
 #include "api/operations/metrics.h"
 #include "api/operations/requests.h"
@@ -149,6 +150,7 @@ static bool serve_api(Server *server, const ServiceConfig *config, Error **err)
     api_trust_proxies(server->api, server->settings->trusted_proxies.items,
                       server->settings->trusted_proxies.count);
     api_add_core_routes(server->api);
+    console_add_routes(server->api);
     e2b_add_routes(server->api, server->service);
     space_add_routes(server->api, server->service);
     admin_add_egress_routes(server->api, server->service);
