@@ -10,6 +10,7 @@
 #include "http/stream.h"
 
 #define DATA_PLANE_PREFIX "/v1/sessions/"
+#define ADMIN_PREFIX "/admin/api/v1/"
 
 Api *api_new(Db *db, Auth *auth, Error **err)
 {
@@ -107,6 +108,8 @@ static ApiShape shape_of(const ApiCall *call)
 {
     if (call->route)
         return call->route->shape;
+    if (text_after(http_path(call->http), ADMIN_PREFIX))
+        return API_PLAIN;
     return text_after(http_path(call->http), DATA_PLANE_PREFIX) ? API_NESTED : API_FLAT;
 }
 

@@ -91,6 +91,8 @@ const Command command_table[] = {
       "suspend|stop|kill|delete SANDBOX...", 2, SIZE_MAX, "Act on any organization's sandboxes" },
     { "admin login", COMMAND_ADMIN_CHANGE, command_admin_login, "EMAIL", 1, 1,
       "Log in with the password on standard input, and print the variables for eval" },
+    { "mcp", COMMAND_MCP, command_mcp, "", 0, 0,
+      "Give a model sandboxes, as an MCP server on standard input and output" },
     { "serve", COMMAND_SERVE, command_serve, "", 0, 0, "Serve the API" },
     { "env", COMMAND_ENV, command_env, "", 0, 0,
       "Print the variables that point a client at the server" },

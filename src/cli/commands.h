@@ -22,6 +22,7 @@ int command_init(const Settings *settings, Error **err);
 int command_env(const Settings *settings, Error **err);
 int command_run(const Settings *settings, Error **err);
 int command_run_code(const Settings *settings, Error **err);
+int command_mcp(const Settings *settings, Error **err);
 int command_record(const Settings *settings, Error **err);
 int command_doctor(const Settings *settings, Error **err);
 int command_destroy(const Settings *settings, Error **err);

@@ -11,13 +11,12 @@
 #include "cli/invoker.h"
 #include "cli/one_off.h"
 #include "cli/process/process.h"
+#include "cli/sandbox/interpreter.h"
 #include "cli/sandbox/lookup.h"
 #include "cli/sandbox/requests.h"
 #include "cli/terminal.h"
 
 #define CODE_MAX (16 * MIB)
-#define EVENT_MAX (256 * MIB)
-#define TIMEOUT_NAME "ExecutionTimeout"
 
 enum { EXIT_TIMED_OUT = 124 };
 
@@ -27,7 +26,6 @@ typedef struct {
     const char *sandbox_id;
     int pictures;
     int status;
-    bool has_ended;
 } Execution;
 
 static const char *file_of(const Settings *settings)
@@ -112,19 +110,16 @@ static bool show(const json_t *event, const char *type, Error **err)
                         text_equal(type, "result") ? "\n" : "", err);
 }
 
-static bool take_event(Execution *execution, Bytes line, Error **err)
+static bool take_event(const json_t *event, Bytes line, void *context, Error **err)
 {
     static const char *const pictures[] = { "png", "svg", "jpeg", "pdf" };
-    AUTO_JSON json_t *event = json_loadb((const char *)line.data, line.len,
-                                         JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, NULL);
     const char *type = json_get_text(event, "type");
+    Execution *execution = context;
 
-    if (!type)
-        return error_set(err, ERR_INVALID, "the interpreter has sent a line that is no event");
-    execution->has_ended |= text_equal(type, "end_of_execution");
     if (text_equal(type, "error"))
-        execution->status =
-            text_equal(json_get_text(event, "name"), TIMEOUT_NAME) ? EXIT_TIMED_OUT : EXIT_FAILURE;
+        execution->status = text_equal(json_get_text(event, "name"), INTERPRETER_TIMEOUT)
+                                ? EXIT_TIMED_OUT
+                                : EXIT_FAILURE;
     for (size_t i = 0; i < COUNT_OF(pictures); i++) {
         const char *content = json_get_text(event, pictures[i]);
         if (content && !save_picture(execution, pictures[i], content, err))
@@ -138,46 +133,15 @@ static bool take_event(Execution *execution, Bytes line, Error **err)
     return text_equal(type, "keepalive") || print_line(text, err);
 }
 
-static bool read_events(Body *body, void *execution, Error **err)
-{
-    AUTO_BUFFER Buffer line = { 0 };
-
-    for (Bytes piece, part; body_read(body, &piece, err);) {
-        if (!piece.len)
-            return true;
-        for (const uint8_t *end; (end = memchr(piece.data, '\n', piece.len));) {
-            bytes_take(&piece, (size_t)(end - piece.data) + 1, &part);
-            buffer_add(&line, part.data, part.len);
-            if (!take_event(execution, buffer_bytes(&line), err))
-                return false;
-            buffer_truncate(&line, 0);
-        }
-        buffer_add(&line, piece.data, piece.len);
-        if (line.len > EVENT_MAX)
-            return error_set(err, ERR_TOO_LARGE, "a result is over %lld MiB", EVENT_MAX / MIB);
-    }
-    return false;
-}
-
 /* It may run in a child, so the code's own failure comes back as an error without text. */
 static bool execute(void *context, Error **err)
 {
     Execution *execution = context;
     AUTO_JSON json_t *request = request_of(execution->settings, err);
-    AUTO_FREE char *path = xasprintf("/v1/sandboxes/%s:run_code", execution->sandbox_id);
-    AUTO_REPLY Reply reply = { 0 };
 
-    if (!request || !client_send(execution->client,
-                                 (Transfer){ "POST", path, .body = request, .reader = read_events,
-                                             .context = execution },
-                                 &reply, err)) {
-        /* The interpreter refuses in plain text. */
-        if (reply.status / 100 == 4 && reply.body.len && *reply.body.data != '{')
-            error_fill(err, ERR_PRECONDITION, "%.1000s", buffer_text(&reply.body));
+    if (!request || !interpreter_run(execution->client, execution->sandbox_id, request, take_event,
+                                     execution, err))
         return false;
-    }
-    if (!execution->has_ended)
-        return error_set(err, ERR_UNAVAILABLE, "the interpreter's answer broke off");
     return !execution->status ||
            error_set(err, execution->status == EXIT_FAILURE ? ERR_INVALID : ERR_TIMEOUT, "%s", "");
 }

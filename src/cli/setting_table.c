@@ -2,6 +2,7 @@
 
 #include "catalog/release.h"
 #include "cli/egress/values.h"
+#include "cli/mcp/roster.h"
 #include "cli/settings.h"
 #include "sandbox/sandboxes.h"
 #include "sandbox/templates/templates.h"
@@ -17,7 +18,7 @@ enum {
     BUILDERS = SERVERS | COMMAND_INIT,
     CHOOSERS = SERVERS | COMMAND_RUNTIME_LIST | COMMAND_RUNTIME_DEFAULT,
     INSTALLERS = COMMAND_INIT | COMMAND_RUNTIME_INSTALL,
-    CREATORS = RUNNERS | COMMAND_CREATE,
+    CREATORS = RUNNERS | COMMAND_CREATE | COMMAND_MCP,
     EXECUTORS = COMMAND_RUN | COMMAND_EXEC | COMMAND_SHELL,
     LISTERS = COMMAND_LS | COMMAND_SNAPSHOTS,
     REPORTERS = LISTERS | COMMAND_CREATE | COMMAND_INSPECT | COMMAND_PORT | COMMAND_CHANGE_STATE |
@@ -29,7 +30,7 @@ enum {
     ADMIN_REPORTERS = USER_SETTERS | COMMAND_ADMIN_REPORT | COMMAND_ADMIN_LIST |
                       COMMAND_ADMIN_AUDIT | COMMAND_ADMIN_ADD_ORG | COMMAND_ADMIN_ADD_KEY,
     STATEFUL = CHOOSERS | CLIENTS | ADMIN_REPORTERS | COMMAND_ADMIN_CHANGE | COMMAND_ENV |
-               COMMAND_DOCTOR | COMMAND_DESTROY | COMMAND_BACKUP | COMMAND_RESTORE,
+               COMMAND_DOCTOR | COMMAND_DESTROY | COMMAND_BACKUP | COMMAND_RESTORE | COMMAND_MCP,
     EVERY_COMMAND = STATEFUL | INSTALLERS,
 };
 
@@ -173,14 +174,14 @@ const Setting setting_table[] = {
 
     { "template", "NAME", SETTING_TEXT, AT(run.template), COMMAND_RUN | COMMAND_CREATE,
       "What the sandbox starts from", DEFAULT_TEMPLATE, .flag_only = true },
-    { "image", "IMAGE", SETTING_TEXT, AT(run.image), COMMAND_RUN | COMMAND_CREATE,
+    { "image", "IMAGE", SETTING_TEXT, AT(run.image), COMMAND_RUN | COMMAND_CREATE | COMMAND_MCP,
       "Start from this image instead, and import it on first use", .flag_only = true },
     { "snapshot", "SNAPSHOT", SETTING_TEXT, AT(run.snapshot), COMMAND_RUN | COMMAND_CREATE,
       "Start from this snapshot instead", .flag_only = true },
     { "runtime", "NAME", SETTING_RUNTIME, AT(run.runtime), CREATORS | MAKERS,
       "What runs the sandbox, if not the server's default", .flag_only = true },
-    { "name", "NAME", SETTING_TEXT, AT(run.name), CREATORS, "A name to use in place of the id",
-      .flag_only = true },
+    { "name", "NAME", SETTING_TEXT, AT(run.name), CREATORS & ~COMMAND_MCP,
+      "A name to use in place of the id", .flag_only = true },
     { "label", "KEY=VALUE", SETTING_ASSIGNMENTS, AT(run.labels), CREATORS | COMMAND_FORK,
       "An entry of the metadata; may be repeated", .flag_only = true, .letter = 'l' },
     { "vcpu", "N", SETTING_NUMBER, AT(run.vcpu), CREATORS | MAKERS, "The sandbox's processors",
@@ -249,6 +250,19 @@ const Setting setting_table[] = {
       "Save the pictures that it shows there", .flag_only = true },
     { "timeout", "DURATION", SETTING_DURATION, AT(run.timeout), COMMAND_RUN_CODE,
       "Interrupt the code after this long", NULL, MILLISECOND, 365 * DAY, .flag_only = true },
+    { "template", "NAME", SETTING_TEXT, AT(run.template), COMMAND_MCP,
+      "What sandboxes start from, if not code-interpreter-v1 or, without that, seed",
+      .flag_only = true },
+    { "max-sandboxes", "N", SETTING_NUMBER, AT(mcp.max_sandboxes), COMMAND_MCP,
+      "How many the model may have at once", "8", 1, ROSTER_SANDBOXES_MAX, .flag_only = true },
+    { "max-output", "BYTES", SETTING_NUMBER, AT(mcp.max_output), COMMAND_MCP,
+      "The most of an output or a file that one result holds", "20000", 1000, 4 * MIB,
+      .flag_only = true },
+    { "idle-timeout", "DURATION", SETTING_DURATION, AT(run.idle_timeout), COMMAND_MCP,
+      "How long sandboxes outlast this process if it is killed", "30m", SECOND, 365 * DAY,
+      .flag_only = true },
+    { "keep", NULL, SETTING_SWITCH, AT(run.keep), COMMAND_MCP,
+      "Do not delete the sandboxes at the end", .flag_only = true },
     { "all", NULL, SETTING_SWITCH, AT(all), COMMAND_LS, "Also show stopped and failed sandboxes",
       .flag_only = true, .letter = 'a' },
     { "quiet", NULL, SETTING_SWITCH, AT(quiet), LISTERS | COMMAND_TEMPLATE_LS, "Print only the ids",

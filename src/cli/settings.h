@@ -50,6 +50,7 @@ typedef enum {
     COMMAND_ADMIN_ADD_KEY = 1ULL << 55,
     COMMAND_BACKUP = 1ULL << 56,
     COMMAND_RESTORE = 1ULL << 57,
+    COMMAND_MCP = 1ULL << 45,
 } CommandBit;
 
 enum { LISTENERS_MAX = 16 };
@@ -150,6 +151,10 @@ typedef struct {
         char *sandbox;
         char *results;
     } code;
+    struct {
+        int64_t max_sandboxes;
+        int64_t max_output;
+    } mcp;
     struct {
         TextList tags;
         char *file;

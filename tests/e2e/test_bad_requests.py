@@ -177,3 +177,8 @@ def test_damaged_bodies_never_fail_the_server(api, shared_sandbox):
         )
         seen.add(api.post(f"{shared_sandbox.path}/commands", bytes(body), key=True).status)
     assert seen == {201, 400, 422}
+
+
+@pytest.mark.parametrize("target", ["sandboxes?limit=%00", "orgs/%00"])
+def test_a_refusal_before_routing_has_the_admin_shape(api, target):
+    assert api.get(f"/admin/api/v1/{target}").expect(400) == {"error": "the URL holds a NUL"}

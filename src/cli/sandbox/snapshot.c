@@ -1,49 +1,24 @@
 /* `berth snapshot`, `berth rollback` and `berth fork`. */
 #include "cli/commands.h"
 #include "cli/connection.h"
+#include "cli/sandbox/capture.h"
 #include "cli/sandbox/lookup.h"
 #include "cli/sandbox/requests.h"
 #include "cli/terminal.h"
-
-/* In doubt it does, and the server has the last word. */
-static bool saves_memory(Client *client, const char *runtime)
-{
-    AUTO_JSON json_t *page = client_call(client, (Transfer){ "GET", .url = "/v1/runtimes" }, NULL);
-    const json_t *entry;
-    size_t index;
-
-    json_array_foreach (json_object_get(page, "data"), index, entry) {
-        if (!text_equal(json_get_text(entry, "name"), runtime))
-            continue;
-        const json_t *capabilities = json_object_get(entry, "capabilities");
-        for (size_t i = 0; i < json_array_size(capabilities); i++) {
-            if (text_equal(json_string_value(json_array_get(capabilities, i)), "saved_memory"))
-                return true;
-        }
-        return false;
-    }
-    return true;
-}
 
 /* Where there is no memory to take, the disk alone is what can be meant. That is said. */
 static json_t *capture(Client *client, const Settings *settings, const char *verb, json_t *request,
                        Error **err)
 {
     AUTO_JSON json_t *sandbox = lookup_sandbox(client, settings->operands.items[0], err);
-    const char *runtime = json_get_text(json_object_get(sandbox, "isolation"), "runtime");
-    const char *state = json_get_text(sandbox, "state");
-    AUTO_FREE char *reason = NULL;
 
     if (!sandbox)
         return NULL;
-    if (text_equal(state, "stopped") || text_equal(state, "failed"))
-        reason = xasprintf("a %s sandbox has no memory", state);
-    else if (!settings->disk_only && !saves_memory(client, runtime))
-        reason = xasprintf("the runtime %s cannot save memory", runtime);
+    AUTO_FREE char *reason = settings->disk_only ? NULL : capture_why_no_memory(client, sandbox);
 
     json_object_set_new(request, "memory", json_boolean(!settings->disk_only && !reason));
     json_t *result = client_act(client, json_get_text(sandbox, "id"), verb, request, err);
-    if (result && reason && !settings->disk_only)
+    if (result && reason)
         say("took the files but no processes, as with --disk-only: %s", reason);
     return result;
 }
