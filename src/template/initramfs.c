@@ -10,6 +10,9 @@
 #include "base/file.h"
 
 #define UNUSED_LIFETIME (7 * DAY)
+/* QEMU loads the file just below the top of memory, where the firmware has put the ACPI tables.
+ * Only a size of whole pages makes it leave all of the last page alone. */
+enum { PADDING = 4096 };
 
 static bool archive_failed(struct archive *writer, Error **err)
 {
@@ -66,6 +69,8 @@ bool initramfs_write(int kernel, Bytes agent, int out, Error **err)
     if (!writer)
         abort();
     if (archive_write_set_format_cpio_newc(writer) != ARCHIVE_OK ||
+        archive_write_set_bytes_per_block(writer, PADDING) != ARCHIVE_OK ||
+        archive_write_set_bytes_in_last_block(writer, PADDING) != ARCHIVE_OK ||
         archive_write_open_fd(writer, out) != ARCHIVE_OK)
         return archive_failed(writer, err);
     return add(writer, "dev", S_IFDIR | 0755, none, err) &&
@@ -105,8 +110,8 @@ static bool make(int dir, const char *name, int kernel, Bytes agent, Error **err
 int initramfs_open(const Cache *cache, int kernel, const Digest *kernel_digest, Bytes agent,
                    Digest *key, Error **err)
 {
-    AUTO_FREE char *inputs = xasprintf("format %d\nkernel %s\nagent %s\n", CACHE_FORMAT,
-                                       kernel_digest->hex, digest_of(agent).hex);
+    AUTO_FREE char *inputs = xasprintf("format %d\npadding %d\nkernel %s\nagent %s\n", CACHE_FORMAT,
+                                       PADDING, kernel_digest->hex, digest_of(agent).hex);
     *key = digest_of(bytes_of_text(inputs));
     AUTO_FREE char *name = xasprintf("%s.cpio", key->hex);
 

@@ -163,6 +163,7 @@ static void test_initramfs_holds_nothing_of_the_time_or_the_host(void **unused)
     put("modules", "01-b.ko", bytes_of_text("bb"));
     put("modules", "00-a.ko", bytes_of_text("a"));
     MUST(initramfs_write(scratch, bytes_of_text("agent"), out, &failure));
+    assert_int_equal(lseek(out, 0, SEEK_END), 4096); /* whole pages, or it may cover ACPI tables */
     MUST(lseek(out, 0, SEEK_SET) == 0);
     archive_read_support_format_cpio(reader);
     assert_int_equal(archive_read_open_fd(reader, out, 4096), ARCHIVE_OK);
