@@ -61,6 +61,7 @@ bool host_open(Host *host, const State *state, const char *cache_dir, Error **er
 bool host_enter(Host *host, const State *state, const Settings *settings, Error **err)
 {
     host->launches.vmms = &host->vmms;
+    host->launches.cgroup_parent = settings->cgroup_parent;
     if (settings_allow_containers(settings))
         host->launches.agent = template_agent();
     host->launcher = launcher_start(state->dir, &host->launches, err);

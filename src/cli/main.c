@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "base/revision.h"
 #include "cli/commands.h"
 #include "cli/suggest.h"
 #include "cli/terminal.h"
@@ -106,8 +107,10 @@ static int dispatch(int argc, char **argv, Error **err)
         gateway_main();
     if (text_equal(*words, WORKSHOP_COMMAND))
         workshop_main();
-    if (text_equal(*words, "--version"))
-        return exit_status(print_text("berth " BERTH_VERSION "\n", err));
+    if (text_equal(*words, "--version")) {
+        AUTO_FREE char *version = xasprintf("berth " BERTH_VERSION " (%s)", source_revision);
+        return exit_status(print_line(version, err));
+    }
 
     bool wants_help = take_help(&words);
     const char *group = *words && is_group(*words) ? *words++ : NULL;

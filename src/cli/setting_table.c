@@ -49,6 +49,8 @@ const Setting setting_table[] = {
       BUILDERS | COMMAND_DOCTOR | INSTALLERS | COMMAND_RUNTIME_LIST | COMMAND_BACKUP,
       "Where the guest kernel, the templates and Firecracker are kept",
       .preset = "/var/cache/berth" },
+    { "cgroup-parent", "CGROUP", SETTING_TEXT, AT(cgroup_parent), COMMAND_SERVE,
+      .help = "Put sandboxes beneath this cgroup, instead of the server's own" },
     { "listen", "HOST:PORT", SETTING_ADDRESSES, AT(listen), COMMAND_SERVE,
       "Where to listen; repeat it or use commas; port 0 picks one",
       .preset = "127.0.0.1:8080,127.0.0.1:8090" },

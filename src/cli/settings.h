@@ -64,6 +64,7 @@ typedef struct {
     char *config;
     char *state_dir;
     char *cache_dir;
+    char *cgroup_parent;
     TextList listen;
     char *tls_cert;
     char *tls_key;

@@ -29,7 +29,7 @@ MANUAL = Path(__file__).resolve().parents[2] / "docs/cli.md"
 
 
 def test_version_and_overview():
-    assert re.fullmatch(r"berth \d+\.\d+\.\d+\n", run_berth("--version").stdout)
+    assert re.fullmatch(r"berth \d+\.\d+\.\d+ \(\S+\)\n", run_berth("--version").stdout)
     overview = run_berth("--help")
     assert overview.returncode == 0
     assert re.findall(LISTED, overview.stdout, re.MULTILINE) == COMMANDS

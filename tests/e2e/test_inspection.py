@@ -173,7 +173,7 @@ def test_record_says_what_ran_and_what_is_left_but_no_secret(server, api):
         assert secret not in json.dumps([alive, gone])
     for key in ("template_digest", "isolation", "effective_resources", "idle_timeout"):
         assert alive[key] == gone[key] == shown[key]
-    assert gone["version"] in run_berth("--version").stdout
+    assert run_berth("--version").stdout == f"berth {gone['version']} ({gone['revision']})\n"
     assert gone["network_policy"]["egress"]["default_action"] == "deny"
 
     ran, never, cut = gone["commands"]
