@@ -2,6 +2,7 @@
 
 #include "catalog/release.h"
 #include "cli/egress/values.h"
+#include "cli/mcp/roster.h"
 #include "cli/settings.h"
 #include "sandbox/sandboxes.h"
 #include "sandbox/templates/templates.h"
@@ -17,7 +18,7 @@ enum {
     BUILDERS = SERVERS | COMMAND_INIT,
     CHOOSERS = SERVERS | COMMAND_RUNTIME_LIST | COMMAND_RUNTIME_DEFAULT,
     INSTALLERS = COMMAND_INIT | COMMAND_RUNTIME_INSTALL,
-    CREATORS = RUNNERS | COMMAND_CREATE,
+    CREATORS = RUNNERS | COMMAND_CREATE | COMMAND_MCP,
     EXECUTORS = COMMAND_RUN | COMMAND_EXEC | COMMAND_SHELL,
     LISTERS = COMMAND_LS | COMMAND_SNAPSHOTS,
     REPORTERS = LISTERS | COMMAND_CREATE | COMMAND_INSPECT | COMMAND_PORT | COMMAND_CHANGE_STATE |
@@ -31,7 +32,7 @@ enum {
     JOINERS = COMMAND_SERVE | COMMAND_MOVE,
     STATEFUL = CHOOSERS | CLIENTS | ADMIN_REPORTERS | COMMAND_ADMIN_CHANGE | COMMAND_ADMIN_DRAIN |
                COMMAND_MOVE | COMMAND_ENV | COMMAND_DOCTOR | COMMAND_DESTROY | COMMAND_BACKUP |
-               COMMAND_RESTORE,
+               COMMAND_RESTORE | COMMAND_MCP,
     EVERY_COMMAND = STATEFUL | INSTALLERS,
 };
 
@@ -50,6 +51,8 @@ const Setting setting_table[] = {
       BUILDERS | COMMAND_DOCTOR | INSTALLERS | COMMAND_RUNTIME_LIST | COMMAND_BACKUP,
       "Where the guest kernel, the templates and Firecracker are kept",
       .preset = "/var/cache/berth" },
+    { "cgroup-parent", "CGROUP", SETTING_TEXT, AT(cgroup_parent), COMMAND_SERVE,
+      .help = "Put sandboxes beneath this cgroup, instead of the server's own" },
     { "listen", "HOST:PORT", SETTING_ADDRESSES, AT(listen), COMMAND_SERVE,
       "Where to listen; repeat it or use commas; port 0 picks one",
       .preset = "127.0.0.1:8080,127.0.0.1:8090" },
@@ -204,14 +207,14 @@ const Setting setting_table[] = {
 
     { "template", "NAME", SETTING_TEXT, AT(run.template), COMMAND_RUN | COMMAND_CREATE,
       "What the sandbox starts from", DEFAULT_TEMPLATE, .flag_only = true },
-    { "image", "IMAGE", SETTING_TEXT, AT(run.image), COMMAND_RUN | COMMAND_CREATE,
+    { "image", "IMAGE", SETTING_TEXT, AT(run.image), COMMAND_RUN | COMMAND_CREATE | COMMAND_MCP,
       "Start from this image instead, and import it on first use", .flag_only = true },
     { "snapshot", "SNAPSHOT", SETTING_TEXT, AT(run.snapshot), COMMAND_RUN | COMMAND_CREATE,
       "Start from this snapshot instead", .flag_only = true },
     { "runtime", "NAME", SETTING_RUNTIME, AT(run.runtime), CREATORS | MAKERS,
       "What runs the sandbox, if not the server's default", .flag_only = true },
-    { "name", "NAME", SETTING_TEXT, AT(run.name), CREATORS, "A name to use in place of the id",
-      .flag_only = true },
+    { "name", "NAME", SETTING_TEXT, AT(run.name), CREATORS & ~COMMAND_MCP,
+      "A name to use in place of the id", .flag_only = true },
     { "label", "KEY=VALUE", SETTING_ASSIGNMENTS, AT(run.labels), CREATORS | COMMAND_FORK,
       "An entry of the metadata; may be repeated", .flag_only = true, .letter = 'l' },
     { "vcpu", "N", SETTING_NUMBER, AT(run.vcpu), CREATORS | MAKERS, "The sandbox's processors",
@@ -280,6 +283,19 @@ const Setting setting_table[] = {
       "Save the pictures that it shows there", .flag_only = true },
     { "timeout", "DURATION", SETTING_DURATION, AT(run.timeout), COMMAND_RUN_CODE,
       "Interrupt the code after this long", NULL, MILLISECOND, 365 * DAY, .flag_only = true },
+    { "template", "NAME", SETTING_TEXT, AT(run.template), COMMAND_MCP,
+      "What sandboxes start from, if not code-interpreter-v1 or, without that, seed",
+      .flag_only = true },
+    { "max-sandboxes", "N", SETTING_NUMBER, AT(mcp.max_sandboxes), COMMAND_MCP,
+      "How many the model may have at once", "8", 1, ROSTER_SANDBOXES_MAX, .flag_only = true },
+    { "max-output", "BYTES", SETTING_NUMBER, AT(mcp.max_output), COMMAND_MCP,
+      "The most of an output or a file that one result holds", "20000", 1000, 4 * MIB,
+      .flag_only = true },
+    { "idle-timeout", "DURATION", SETTING_DURATION, AT(run.idle_timeout), COMMAND_MCP,
+      "How long sandboxes outlast this process if it is killed", "30m", SECOND, 365 * DAY,
+      .flag_only = true },
+    { "keep", NULL, SETTING_SWITCH, AT(run.keep), COMMAND_MCP,
+      "Do not delete the sandboxes at the end", .flag_only = true },
     { "all", NULL, SETTING_SWITCH, AT(all), COMMAND_LS, "Also show stopped and failed sandboxes",
       .flag_only = true, .letter = 'a' },
     { "quiet", NULL, SETTING_SWITCH, AT(quiet), LISTERS | COMMAND_TEMPLATE_LS, "Print only the ids",

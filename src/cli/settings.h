@@ -52,6 +52,7 @@ typedef enum {
     COMMAND_RESTORE = 1ULL << 57,
     COMMAND_ADMIN_DRAIN = 1ULL << 58,
     COMMAND_MOVE = 1ULL << 59,
+    COMMAND_MCP = 1ULL << 45,
 } CommandBit;
 
 enum { LISTENERS_MAX = 16 };
@@ -65,6 +66,7 @@ typedef struct {
     char *config;
     char *state_dir;
     char *cache_dir;
+    char *cgroup_parent;
     TextList listen;
     char *tls_cert;
     char *tls_key;
@@ -162,6 +164,10 @@ typedef struct {
         char *sandbox;
         char *results;
     } code;
+    struct {
+        int64_t max_sandboxes;
+        int64_t max_output;
+    } mcp;
     struct {
         TextList tags;
         char *file;
