@@ -34,6 +34,30 @@ int64_t fence_clock(void)
     return now.tv_sec * SECOND + now.tv_nsec;
 }
 
+/* The launcher's child runs nothing of a sandbox's, and has a lock that the next server needs. */
+static bool is_being_built(pid_t pid)
+{
+    AUTO_FREE char *path = xasprintf("/proc/%d/exe", pid);
+    struct stat its;
+    struct stat own;
+
+    return stat(path, &its) == 0 && stat("/proc/self/exe", &own) == 0 && its.st_dev == own.st_dev &&
+           its.st_ino == own.st_ino;
+}
+
+/* An empty one is left, or the launcher's child would be frozen as it enters. */
+static void freeze_tree(const char *tree)
+{
+    AUTO_FREE char *events_path = xasprintf("%s/cgroup.events", tree);
+    AUTO_FREE char *freeze_path = xasprintf("%s/cgroup.freeze", tree);
+    AUTO_BUFFER Buffer events = { 0 };
+
+    if (!file_read(AT_FDCWD, events_path, KIB, &events, NULL) ||
+        !strstr(buffer_text(&events), "populated 0"))
+        file_put(AT_FDCWD, freeze_path, "1", NULL);
+}
+
+/* The server thaws containers, since only it knows which of them it had frozen itself. */
 static void act_on(Id jail, bool freezes)
 {
     AUTO_CGROUP Cgroup cgroup = { 0 };
@@ -41,14 +65,12 @@ static void act_on(Id jail, bool freezes)
 
     if (!cgroup_record_read(JAILS_FD, jail, &cgroup, NULL))
         return;
-    if (cgroup.tree) {
-        AUTO_FREE char *path = xasprintf("%s/cgroup.freeze", cgroup.tree);
-        if (freezes)
-            file_put(AT_FDCWD, path, "1", NULL);
-        return;
-    }
     AUTO_CLOSE int process = cgroup_open_process(&cgroup, &pid, NULL);
-    if (process >= 0)
+    if (freezes && process >= 0 && is_being_built(pid))
+        return;
+    if (cgroup.tree && freezes)
+        freeze_tree(cgroup.tree);
+    else if (!cgroup.tree && process >= 0)
         pidfd_send_signal(process, freezes ? SIGSTOP : SIGCONT, NULL, 0);
 }
 
