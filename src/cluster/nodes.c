@@ -76,6 +76,7 @@ json_t *nodes_count_holdings(Db *db, Id id, Error **err)
                   DB_ID(id));
 }
 
+/* A lease never ends sooner than was once written, since an earlier server's fence goes by that. */
 int64_t nodes_join(Db *db, Id id, bool is_known, int64_t lease, const json_t *doc, Error **err)
 {
     AUTO_ROLLBACK DbTransaction *transaction = db_begin(db, DB_DURABLE, err);
@@ -86,9 +87,8 @@ int64_t nodes_join(Db *db, Id id, bool is_known, int64_t lease, const json_t *do
                      "INSERT INTO nodes (id, token, standing, is_lost, is_up, renewed_at, "
                      "expires_at, doc) "
                      "VALUES (?1, 1, 'ready', 0, 0, ?2, ?3, ?4) ON CONFLICT (id) DO UPDATE SET "
-                     "token = nodes.token + 1, is_lost = 0, is_up = 0, renewed_at = ?2, expires_at "
-                     "= ?3, "
-                     "doc = ?4 RETURNING token",
+                     "token = nodes.token + 1, is_lost = 0, is_up = 0, renewed_at = ?2, "
+                     "expires_at = GREATEST(nodes.expires_at, ?3), doc = ?4 RETURNING token",
                      DB_ID(id), DB_INT(now), DB_INT(now + lease), DB_JSON(doc))
             : NULL;
 
@@ -106,10 +106,10 @@ bool nodes_renew(Db *db, Id id, int64_t lease, bool is_up, const json_t *doc, Er
     int64_t now;
 
     return db_clock(db, &now, err) &&
-           db_run(
-               db, err,
-               "UPDATE nodes SET is_up = ?, renewed_at = ?, expires_at = ?, doc = ? WHERE id = ?",
-               DB_INT(is_up), DB_INT(now), DB_INT(now + lease), DB_JSON(doc), DB_ID(id));
+           db_run(db, err,
+                  "UPDATE nodes SET is_up = ?, renewed_at = ?, "
+                  "expires_at = GREATEST(expires_at, ?), doc = ? WHERE id = ?",
+                  DB_INT(is_up), DB_INT(now), DB_INT(now + lease), DB_JSON(doc), DB_ID(id));
 }
 
 bool nodes_declare_lost(Db *db, Id id, Error **err)
@@ -117,12 +117,11 @@ bool nodes_declare_lost(Db *db, Id id, Error **err)
     int64_t now;
 
     return db_clock(db, &now, err) &&
-           db_change(
-               db, err,
-               "UPDATE nodes SET is_lost = 1, is_up = 0, token = token + 1 WHERE id IN (SELECT id "
-               "FROM "
-               "nodes WHERE id = ? AND is_lost = 0 AND expires_at < ? FOR UPDATE SKIP LOCKED)",
-               DB_ID(id), DB_INT(now)) > 0;
+           db_change(db, err,
+                     "UPDATE nodes SET is_lost = 1, is_up = 0, token = token + 1 WHERE id IN "
+                     "(SELECT id FROM nodes WHERE id = ? AND is_lost = 0 AND expires_at < ? "
+                     "FOR UPDATE SKIP LOCKED)",
+                     DB_ID(id), DB_INT(now)) > 0;
 }
 
 bool nodes_hold_lost(Db *db, Id id, Error **err)
