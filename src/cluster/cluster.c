@@ -26,6 +26,12 @@ static bool read_standing(void *context, Id id, Standing *out, Error **err)
     return true;
 }
 
+static bool has_lease(void *context)
+{
+    const Cluster *cluster = context;
+    return cluster_has_lease(cluster) && !cluster->is_thawing;
+}
+
 Cluster *cluster_join(const ClusterConfig *config, Error **err)
 {
     /* One for the life of the process: its threads are never joined. */
@@ -34,7 +40,7 @@ Cluster *cluster_join(const ClusterConfig *config, Error **err)
     cluster = (Cluster){
         .config = *config,
         .membership = { config->id, config->name, &cluster, placement_choose, read_standing,
-                        lease_unfence, notices_tell },
+                        has_lease, lease_unfence, notices_tell },
         .renewal_lock = PTHREAD_MUTEX_INITIALIZER,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .changed = PTHREAD_COND_INITIALIZER,
@@ -166,8 +172,10 @@ static void *watch(void *argument)
 
     for (;;) {
         bool has_news = await_news(cluster, drains ? deadline_in(DRAIN_TICK) : NO_DEADLINE);
-        if (atomic_exchange(&cluster->must_thaw, false))
+        if (atomic_exchange(&cluster->must_thaw, false)) {
             custody_thaw(cluster->service);
+            cluster->is_thawing = false;
+        }
         if (has_news)
             drains = look_at_nodes(cluster) == STANDING_DRAINING;
         drains &= !cluster->is_leaving;

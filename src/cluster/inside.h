@@ -16,6 +16,7 @@ struct Cluster {
     atomic_bool is_stale;
     atomic_bool has_no_fence;
     atomic_bool must_thaw;
+    atomic_bool is_thawing;        /* it has a lease again, but its sandboxes have yet to be told */
     _Atomic int64_t safe_until;    /* on the fence's clock */
     _Atomic int64_t healthy_since; /* the first of the renewals that have not failed since; or 0 */
 

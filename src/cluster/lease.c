@@ -44,6 +44,8 @@ static bool move_fence(Cluster *cluster, Error **err)
     cluster->has_no_fence = thaws < 0;
     if (cluster->has_no_fence)
         return error_set(err, ERR_INTERNAL, "the fence has gone, so the server stops");
+    if (cluster->is_thawing)
+        cluster->must_thaw = true;
     if (cluster->thaws && thaws != cluster->thaws) {
         log_warning("the lease has been renewed, and the sandboxes that were frozen go on");
         cluster->must_thaw = true;
@@ -67,6 +69,8 @@ bool lease_renew(Cluster *cluster, Error **err)
     /* A renewal that took long is as good as a failed one. */
     if (!cluster->healthy_since || !cluster_has_lease(cluster))
         cluster->healthy_since = fence_clock();
+    if (cluster->service && !cluster_has_lease(cluster))
+        cluster->is_thawing = true;
     /* The last third is for the freeze itself, and for clocks that run at different rates. */
     cluster->safe_until = began + config->lease / 3 * 2;
     return !cluster->thaws || move_fence(cluster, err);

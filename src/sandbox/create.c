@@ -1,6 +1,7 @@
 /* The first step of a sandbox, from a template or from a snapshot. */
 #include "base/log.h"
 #include "runtime/disk.h"
+#include "sandbox/custody/inside.h"
 #include "sandbox/egress/inside.h"
 #include "sandbox/isolation.h"
 #include "sandbox/snapshots.h"
@@ -126,7 +127,10 @@ bool step_create(Sandbox *sandbox, OperationRecord *operation, Error **err)
         : operation->snapshot_name        ? create_from_snapshot(sandbox, operation, err)
                                           : create_from_template(sandbox, operation, err))
         return true;
-    if (db_is_outage(*err))
+    pthread_mutex_lock(&sandbox->lock);
+    bool is_done_again = custody_was_cut_short(sandbox, *err);
+    pthread_mutex_unlock(&sandbox->lock);
+    if (is_done_again)
         return false;
 
     Settlement change = { .state = SANDBOX_FAILED,

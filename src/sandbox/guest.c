@@ -75,6 +75,7 @@ void guest_go_on(Sandbox *sandbox)
 
     if (!machine || sandbox->admits || machine_has_exited(machine))
         return;
+    custody_await_lease(sandbox->service);
     if (recorded_state(sandbox) != SANDBOX_RUNNING)
         machine_freeze(machine, &failure);
     else if (machine_thaw(machine, &failure))

@@ -28,6 +28,8 @@ typedef struct {
     bool (*place)(void *context, const Needs *needs, Id *node, Error **err);
     /* As the database has it now. A node that has been forgotten is lost. */
     bool (*standing)(void *context, Id node, Standing *out, Error **err);
+    /* False while the fence holds this node's machines. */
+    bool (*has_lease)(void *context);
     /* At start-up, once no jail is left whose sandbox another node has taken. */
     bool (*unfence)(void *context, Error **err);
     /* Has every other node run egress_heed, and gives the sum of their counts, or -1. */

@@ -39,6 +39,7 @@ sandbox_dep = declare_dependency(
     'custody/belongings.c',
     'custody/departure.c',
     'custody/drain.c',
+    'custody/fencing.c',
     'egress/attachment.c',
     'egress/aws.c',
     'egress/credentials.c',

@@ -146,7 +146,10 @@ Machine *pool_take(Pool *pool, const Shape *shape)
         shape->memory_mib != pool->shape.memory_mib)
         return NULL;
     for (Machine *machine; (machine = take_waiting(pool)); machine_discard(&machine)) {
-        if (machine->frozen ? machine_thaw(machine, NULL) : !machine_has_exited(machine))
+        /* A node's fence may have frozen one that was left to run. */
+        if (machine->frozen ? machine_thaw(machine, NULL)
+                            : !machine_has_exited(machine) &&
+                                  (!pool->service->membership || machine_thaw(machine, NULL)))
             return machine;
     }
     return NULL;

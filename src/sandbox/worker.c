@@ -102,12 +102,13 @@ static void refuse(const Sandbox *sandbox, const OperationRecord *record, Error 
     error_prefix(err, "cannot %s", action_names[record->action]);
 }
 
-/* False if the database has gone away meanwhile, and it is to be done again. */
-static bool perform(Sandbox *sandbox, OperationRecord *record)
+/* A step is not begun while the database is away, but it is on a full disk, to free some. */
+static bool claim(Sandbox *sandbox, OperationRecord *record)
 {
     AUTO_ERROR Error *failure = NULL;
-    Transition transition;
 
+    if (custody_is_fenced(sandbox))
+        return false;
     if (record->state == OPERATION_RUNNING) {
         record->state = OPERATION_QUEUED;
         record->was_interrupted = true;
@@ -115,12 +116,21 @@ static bool perform(Sandbox *sandbox, OperationRecord *record)
     }
     record->state = OPERATION_RUNNING;
     record->started_at = clock_wall();
-    /* A step is not begun while the database is away, but it is on a full disk, to free some. */
-    while (!commit_event(sandbox, record, "claimed", DB_LAZY, &failure) &&
-           failure->kind == ERR_UNAVAILABLE)
-        pause_before_retry(sandbox);
-    error_clear(&failure);
+    if (commit_event(sandbox, record, "claimed", DB_LAZY, &failure) ||
+        failure->kind != ERR_UNAVAILABLE)
+        return !custody_is_fenced(sandbox);
+    record->state = OPERATION_QUEUED;
+    return false;
+}
 
+/* False if an outage has cut it short, and it is to be done again. */
+static bool perform(Sandbox *sandbox, OperationRecord *record)
+{
+    AUTO_ERROR Error *failure = NULL;
+    Transition transition;
+
+    if (!claim(sandbox, record))
+        return false;
     if (id_equal(sandbox->record.applied_operation, record->id)) {
         finish(sandbox, record, OPERATION_SUCCEEDED, NULL);
         return true;
@@ -152,10 +162,8 @@ static bool perform(Sandbox *sandbox, OperationRecord *record)
     }
     if (!sandbox->machine)
         capacity_release(sandbox);
-    if (db_is_outage(failure)) {
-        pause_before_retry(sandbox);
+    if (custody_was_cut_short(sandbox, failure))
         return false;
-    }
     finish(sandbox, record, failure ? OPERATION_FAILED : OPERATION_SUCCEEDED, failure);
     return true;
 }
@@ -175,8 +183,10 @@ static void look_after_machine(Sandbox *sandbox)
     pthread_mutex_unlock(&sandbox->lock);
     if (!sandbox->machine)
         return;
-    if (must_thaw && !sandbox->machine->frozen)
+    if (must_thaw && !sandbox->machine->frozen) {
+        custody_await_lease(sandbox->service);
         machine_thaw(sandbox->machine, NULL);
+    }
     machine_tend(sandbox->machine);
     if (!machine_has_exited(sandbox->machine))
         return;
@@ -206,6 +216,8 @@ static void *work(void *argument)
             sandbox->queue = operation->next;
             operation_record_free(&operation->record);
             free(operation);
+        } else if (operation) {
+            pause_before_retry(sandbox);
         }
         has_work = sandbox->has_worker =
             (sandbox->queue || sandbox->was_fenced) && !service->stopping;

@@ -254,15 +254,6 @@ bool custody_forget(Service *service, Id node, Error **err)
     return library_forget_node(service, node, err);
 }
 
-void custody_thaw(Service *service)
-{
-    FOR_EACH_SANDBOX (service, sandbox) {
-        LOCK_SCOPE(&sandbox->lock);
-        sandbox->was_fenced = true;
-        worker_wake(sandbox);
-    }
-}
-
 json_t *custody_load(Service *service)
 {
     json_t *load = capacity_describe(service->capacity);

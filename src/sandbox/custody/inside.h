@@ -43,6 +43,17 @@ bool custody_check(const Sandbox *sandbox, Error **err);
 /* drain.c: for the worker, without the lock. Queues what puts a sandbox with a machine to rest. */
 void drain_begin_move(Sandbox *sandbox);
 
+/* fencing.c */
+
+/* Without the lock, before a thaw. Meanwhile a VMM would not answer, and a container must not run.
+ */
+void custody_await_lease(const Service *service);
+/* With the lock: whether its machine may be frozen by the fence, or a new one would be. */
+bool custody_is_fenced(const Sandbox *sandbox);
+/* With the lock: whether a step's failure may be due to an outage or the fence, and not to itself.
+ */
+bool custody_was_cut_short(const Sandbox *sandbox, const Error *failure);
+
 /* belongings.c */
 
 /* For the worker, without the lock: fetches what the operation will need. */
