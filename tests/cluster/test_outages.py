@@ -13,14 +13,16 @@ from cluster_support import (
     state_of,
     via,
 )
-from lifecycle_support import Keeper, checkpoint, failure, operations, shelving
+from lifecycle_support import Keeper, checkpoint, failure, fullest, operations, shelving, submit
 from load_support import Load
 from witness_support import is_frozen
 
-from harness import scaled, scaled_duration, wait_until
-from harness.sandbox import TEMPLATE
+from harness import host, scaled, scaled_duration, wait_until
+from harness.sandbox import TEMPLATE, succeeded
 
 pytestmark = pytest.mark.timeout(900)
+LEASE_SECONDS = 12
+LEASE = scaled_duration(LEASE_SECONDS)
 
 
 def assert_unavailable(node) -> None:
@@ -56,26 +58,35 @@ def test_postgresql_is_away_for_longer_than_the_lease(new_cluster, backends, how
     away, back = (
         (postgres.kill, postgres.start) if how == "killed" else (postgres.freeze, postgres.thaw)
     )
-    cluster = start_light(new_cluster(env={"BERTH_NODE_LEASE": scaled_duration(15)}))
+    cluster = start_light(new_cluster("--pool", "1", size=2, env={"BERTH_NODE_LEASE": LEASE}))
     sandboxes = [cluster.create_on(node) for node in cluster.nodes]
     keepers = [Keeper(sandbox) for sandbox in sandboxes]
-    jails = [jail for node in cluster.nodes for jail in node.jails()]
+
+    def jails() -> list[host.Jail]:
+        return [jail for node in cluster.nodes for jail in node.jails()]
+
     paused = cluster.create()
     sleeper = Keeper(paused)
     paused.action("pause")
     tokens = cluster.sql("SELECT id, token FROM nodes ORDER BY id")
+    wait_until(lambda: len(jails()) == 5, "the pools to fill")
+    steps = [("checkpoint", fullest()), ("pause", None), ("resume", None)] * 3
+    queued = [submit(sandboxes[0], *step) for step in steps]
 
     away()
     try:
-        expiry = time.monotonic() + scaled(15)
-        wait_until(lambda: all(map(is_frozen, jails)), "the freeze")
+        expiry = time.monotonic() + scaled(LEASE_SECONDS)
+        wait_until(lambda: all(map(is_frozen, jails())), "the freeze")
         assert {node.data_plane.get("/readyz").status for node in cluster.nodes} == {503}
         wait_until(lambda: time.monotonic() > expiry, "every lease to run out")
     finally:
         back()
-    wait_until(lambda: not any(map(is_frozen, jails)), "the thaw")
     for node in cluster.nodes:
         wait_until(lambda node=node: node.data_plane.get("/readyz").status == 200, "the lease")
+    for accepted in queued:
+        succeeded(cluster.api.finish(accepted))
+    for node in cluster.nodes:
+        assert cluster.create_on(node, template=TEMPLATE).output("echo pooled") == "pooled"
     for keeper, sandbox in zip(keepers, sandboxes, strict=True):
         keeper.assert_lives_in(sandbox)
     assert paused.state == "paused"
@@ -87,11 +98,11 @@ def test_postgresql_is_away_for_longer_than_the_lease(new_cluster, backends, how
 
 @pytest.mark.runtime_independent
 def test_postgresql_is_away_for_longer_than_the_lease_under_load(new_cluster, backends):
-    cluster = new_cluster(env={"BERTH_NODE_LEASE": scaled_duration(15)}).start()
+    cluster = new_cluster(env={"BERTH_NODE_LEASE": LEASE}).start()
     with Load(cluster):
         backends.postgres.kill()
         try:
-            expiry = time.monotonic() + scaled(15)
+            expiry = time.monotonic() + scaled(LEASE_SECONDS)
             wait_until(lambda: time.monotonic() > expiry, "every lease to run out")
         finally:
             backends.postgres.start()
