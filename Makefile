@@ -6,7 +6,7 @@ PYTHON := .venv/bin/python -B
 PREFIX ?= /usr/local
 
 .PHONY: build console run install uninstall deb test test-unit test-e2e test-kvm test-packages
-.PHONY: fuzz bench lint format clean
+.PHONY: test-cluster test-cluster-short fuzz bench lint format clean
 .NOTPARALLEL:
 
 build:
@@ -37,7 +37,7 @@ deb: console
 	@scripts/deb
 
 test: SAMPLE = --sample
-test: test-unit test-e2e
+test: test-unit test-cluster-short test-e2e
 
 test-unit:
 	@scripts/setup build run test python images postgres
@@ -51,6 +51,23 @@ test-e2e: console
 	@scripts/build
 	@scripts/as-root build/berth init seed code-interpreter-v1
 	@scripts/as-root scripts/test-e2e '$(or $(RUNTIMES),container qemu)' $(SAMPLE) $(PYTEST_ARGS)
+
+test-cluster: console
+	@scripts/setup build run test python images clients postgres
+	@scripts/setup-cluster
+	@scripts/setup-kubernetes
+	@scripts/build
+	@scripts/as-root build/berth init seed code-interpreter-v1
+	@for runtime in $(or $(RUNTIMES),container qemu); do \
+		scripts/as-root scripts/test-e2e $$runtime tests/cluster $(PYTEST_ARGS) || exit; done
+	@scripts/as-root scripts/test-e2e '$(or $(RUNTIMES),container qemu)' --cluster --sample $(PYTEST_ARGS)
+
+test-cluster-short:
+	@scripts/setup build run test python images postgres
+	@scripts/setup-cluster
+	@scripts/build
+	@scripts/as-root build/berth init seed
+	@scripts/as-root scripts/test-e2e container tests/cluster -m short
 
 test-kvm: console
 	@scripts/setup build run test python images clients
@@ -71,7 +88,8 @@ fuzz:
 	@scripts/fuzz $(or $(SECONDS_EACH),60)
 
 bench:
-	@scripts/setup build run bench python images clients
+	@scripts/setup build run bench python images clients postgres
+	@scripts/setup-cluster
 	@scripts/build
 	@scripts/as-root build/berth init seed code-interpreter-v1
 	@scripts/as-root $(PYTHON) -m bench $(BENCH_ARGS)

@@ -16,7 +16,7 @@ char *help_overview(const Command *commands, const char *group)
                            "Usage: berth COMMAND [OPTION...]\n\nCommands:\n");
     for (const Command *command = commands; command->name; command++) {
         if (command_name_in(command, group))
-            buffer_printf(&text, "  %-16s %s\n", command->name, command->summary);
+            buffer_printf(&text, "  %-17s %s\n", command->name, command->summary);
     }
     buffer_add_text(&text, "\n`berth COMMAND --help` lists a command's options, and "
                            "`berth --version` prints the version.\n");

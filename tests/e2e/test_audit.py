@@ -134,6 +134,7 @@ def test_an_admin_reads_and_writes_only_their_organizations_log(server, team):
         team.admin.api.get(f"{EVENTS}?{query}").error(400, "invalid_request")
 
 
+@pytest.mark.single_host
 def test_a_flood_of_failures_is_cut_short_and_hides_no_change(team):
     member = team.add()
     for _ in range(300):

@@ -13,6 +13,11 @@ from harness import berth_binary, cache_dir, run_berth
 pytestmark = pytest.mark.runtime_independent
 
 RUNTIME_COMMANDS = ["runtime list", "runtime install", "runtime default"]
+ADMIN_WORDS = [
+    *["orgs", "add-org", "disable-org", "enable-org", "users", "add-user", "set-user", "rm-user"],
+    *["keys", "add-key", "revoke-key", "quota", "usage", "audit", "sandboxes", "force", "nodes"],
+    *["cordon", "uncordon", "drain", "forget", "login"],
+]
 COMMANDS = [
     *["run", "run-code", "create", "ls", "inspect", "exec", "shell", "logs", "cp", "port"],
     *["pause", "suspend", "wake", "stop", "start", "snapshot", "snapshots", "rollback", "fork"],
@@ -21,7 +26,8 @@ COMMANDS = [
         f"template {word}"
         for word in ["build", "import", "ls", "inspect", "tag", "pool", "rm", "prune"]
     ),
-    *["serve", "env", "init", *RUNTIME_COMMANDS, "doctor"],
+    *(f"admin {word}" for word in ADMIN_WORDS),
+    *["mcp", "serve", "env", "init", *RUNTIME_COMMANDS, "move", "doctor"],
     *["backup", "restore", "destroy", "completion"],
 ]
 LISTED = r"^  ([a-z -]+?) +[A-Z]"
@@ -151,6 +157,7 @@ def test_without_sudo_the_need_for_root_is_explained():
     assert re.search("root is needed .*: sudo is not installed", refused.stderr)
 
 
+@pytest.mark.single_host
 def test_env_prints_what_a_shell_can_use(server):
     script = 'eval "$("$1" env --state-dir "$2")"; env'
     lines = finish(

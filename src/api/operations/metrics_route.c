@@ -3,6 +3,7 @@
 #include "api/operations/requests.h"
 #include "auth/directory.h"
 #include "base/metrics.h"
+#include "base/revision.h"
 #include "sandbox/metrics.h"
 
 static bool get_public_metrics(ApiCall *call, Error **err)
@@ -10,9 +11,9 @@ static bool get_public_metrics(ApiCall *call, Error **err)
     AUTO_BUFFER Buffer text = { 0 };
 
     (void)err;
-    metric_write_head(&text, "berth_build_info", "gauge", "Always 1; the label is the version.");
-    metric_write_sample(&text, "berth_build_info", LABEL_VALUES("version"),
-                        LABEL_VALUES(BERTH_VERSION), 1);
+    metric_write_head(&text, "berth_build_info", "gauge", "Always 1; the labels name the build.");
+    metric_write_sample(&text, "berth_build_info", LABEL_VALUES("version", "revision"),
+                        LABEL_VALUES(BERTH_VERSION, source_revision), 1);
     metric_write_gauge(&text, "berth_draining", "1 once the server has been told to stop.",
                        api_is_draining(call->api));
     requests_write_metrics(&text);

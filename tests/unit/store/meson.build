@@ -7,5 +7,5 @@ unit_tests += [
   ['idempotency', [store_dep]],
   ['outage', [store_dep]],
   ['shared', [store_dep]],
-  ['statements', [sandbox_dep, auth_dep, program_dep]],
+  ['statements', [sandbox_dep, auth_dep, cluster_dep, program_dep]],
 ]

@@ -4,6 +4,8 @@
 
 #include "auth/auth.h"
 #include "blob/blob.h"
+#include "cluster/nodes.h"
+#include "sandbox/custody/custody.h"
 #include "sandbox/records.h"
 #include "sandbox/templates/inside.h"
 #include "scratch.h"
@@ -14,6 +16,7 @@ static void migrate(Db *db)
     Auth *auth;
 
     assert_works(records_migrate(db, err) && library_migrate(db, err) && blob_migrate(db, err));
+    assert_works(nodes_migrate(db, err) && custody_migrate(db, err));
     assert_works(auth = auth_open(db, err));
     auth_close(auth);
 }
