@@ -82,12 +82,17 @@ static bool is_for_builder(const ApiCall *call)
            name_index(patterns, call->route->pattern) >= 0;
 }
 
-bool forwarding_by_caller(ApiCall *call, Error **err)
+Id forwarding_builder(const ApiCall *call)
 {
     if (!call->api->cluster || http_hops(call->http) || !is_for_builder(call))
-        return true;
+        return (Id){ 0 };
     /* An upload by a signed link has no caller. */
     Id org_id =
         id_is_set(call->caller.org_id) ? call->caller.org_id : id_of(api_query(call, "org"));
-    return send_to(call, peers_builder_for(call->api->cluster, org_id), err);
+    return peers_builder_for(call->api->cluster, org_id);
+}
+
+bool forwarding_by_caller(ApiCall *call, Error **err)
+{
+    return send_to(call, forwarding_builder(call), err);
 }

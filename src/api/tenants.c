@@ -1,6 +1,7 @@
 #include "api/tenants.h"
 
 #include "api/e2b/inside.h"
+#include "api/forwarding.h"
 #include "api/space/views.h"
 #include "sandbox/quota/quota.h"
 
@@ -34,6 +35,9 @@ bool tenant_check(ApiCall *call, void *service, Error **err)
     const char *operation = api_param_if_any(call, "operation_id");
 
     if (call->route->access != API_MANAGEMENT && call->route->access != API_E2B_KEY)
+        return true;
+    /* The node that serves it counts it. */
+    if (id_is_set(forwarding_builder(call)))
         return true;
     return quota_admit_request(service, (Payer){ call->caller.org_id, call->caller.user_id },
                                err) &&

@@ -102,6 +102,8 @@ static void *keep_renewing(void *argument)
             error_fill(&failure, ERR_INTERNAL,
                        "this node's lease ran out, and other nodes have taken its sandboxes; it "
                        "rejoins at its next start");
+        if (cluster->has_no_fence && cluster->service)
+            custody_freeze(cluster->service);
         if (failure && (cluster->is_stale || cluster->has_no_fence))
             config->fail(config->context, failure);
         if (failure && !has_warned)

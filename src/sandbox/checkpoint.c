@@ -128,6 +128,12 @@ bool step_checkpoint(Sandbox *sandbox, OperationRecord *operation, Error **err)
     return true;
 }
 
+static bool charge_suspension(Sandbox *sandbox, const Hardware *saved, Error **err)
+{
+    LOCK_SCOPE(&sandbox->lock);
+    return charge_sandbox(sandbox, false, 0, saved->memory_mib, err);
+}
+
 /* Leaves the sandbox suspended in a copy of the snapshot, or stopped with a copy of its disk. */
 static bool roll_back_at_rest(Sandbox *sandbox, const OperationRecord *operation,
                               const Snapshot *source, Settlement change, Error **err)
@@ -140,7 +146,9 @@ static bool roll_back_at_rest(Sandbox *sandbox, const OperationRecord *operation
     if (source->has_memory) {
         change.state = SANDBOX_SUSPENDED;
         change.suspension = id;
+        change.saved = &source->hardware;
         copied = copied && snapshot_check_host(runtime, source, err) &&
+                 charge_suspension(sandbox, change.saved, err) &&
                  snapshot_copy(runtime, source, id, &copy, err) &&
                  snapshot_seal(runtime, &copy, err);
     } else {

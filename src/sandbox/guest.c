@@ -136,6 +136,10 @@ static void apply(SandboxRecord *draft, const OperationRecord *operation, const 
     draft->stranded_on = (Id){ 0 };
     draft->generation += change->processes_gone != NULL;
     replace_text(&draft->failure_reason, change->failure_reason);
+    if (change->saved) {
+        draft->vcpus = change->saved->vcpus;
+        draft->memory_mib = change->saved->memory_mib;
+    }
     if (change->machine)
         describe_machine(draft, *change->machine);
 }

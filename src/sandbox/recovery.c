@@ -59,13 +59,13 @@ static void recover_commands(Sandbox *sandbox)
 {
     commands_reconcile(sandbox, sandbox->record.failure_reason);
     charge_kept_output(sandbox);
-    charge_settle(sandbox, NULL);
 }
 
 static bool recover_sandbox(Sandbox *sandbox, Error **err)
 {
     pthread_mutex_lock(&sandbox->lock);
     recover_commands(sandbox);
+    charge_settle(sandbox, NULL);
     pthread_mutex_unlock(&sandbox->lock);
 
     SandboxState state = sandbox->record.state;
@@ -184,11 +184,14 @@ bool recovery_take_up(Sandbox *sandbox, Error **err)
         recover_commands(sandbox);
     sandbox->has_just_arrived = true;
     registry_add(sandbox);
+    if (!records_visit(operation_members, sizeof(OperationRecord), TAKE(operations), requeue,
+                       sandbox, err))
+        return false;
+    if (sandbox->record.state != SANDBOX_CREATING)
+        charge_settle(sandbox, NULL);
     /* The build that it was for has ended with its node. */
-    return records_visit(operation_members, sizeof(OperationRecord), TAKE(operations), requeue,
-                         sandbox, err) &&
-           (!id_equal(sandbox->org_id, BUILDERS) ||
-            worker_submit(sandbox, ACTION_DELETE, ORIGIN_REQUEST, err));
+    return !id_equal(sandbox->org_id, BUILDERS) ||
+           worker_submit(sandbox, ACTION_DELETE, ORIGIN_REQUEST, err);
 }
 
 bool recovery_run(Service *service, Error **err)

@@ -52,6 +52,7 @@ typedef struct {
     Machine **machine; /* a new, thawed one, which the sandbox takes on success */
     Id disk;           /* for a sandbox with no machine */
     Id suspension;
+    const Hardware *saved; /* the suspension's, if it is not of the present machine */
     const char *failure_reason;
     const char *processes_gone; /* why, if its commands end here */
     const json_t *inherited;    /* the commands that run in the new machine or suspension */

@@ -1,6 +1,7 @@
 """A sandbox changes node with its files, its output and, on a VM, its processes."""
 
 import pytest
+import quota_support
 from cluster_support import (
     assert_empty,
     drain,
@@ -13,7 +14,7 @@ from cluster_support import (
 )
 from lifecycle_support import Keeper, await_state, checkpoint, operations, roll_back, shelving
 
-from harness import can, scaled_duration, wait_until
+from harness import Sandbox, can, scaled_duration, wait_until
 
 
 def assert_replays(command, output: bytes) -> None:
@@ -91,6 +92,19 @@ def test_a_drain_moves_it_and_keeps_its_state(cluster, state):
         error = keeper.command.attach().finish().of_type("error")[0].data
         assert "drained" in error["message"]
     assert_empty(cluster, home)
+
+
+def test_a_drain_brings_back_what_a_lowered_quota_would_refuse(cluster):
+    team = quota_support.Team(cluster.nodes[0], cluster.admin)
+    sandbox = Sandbox.create(cluster.api.with_token(team.ann.key), cluster.data_plane)
+    home, used = cluster.node_of(sandbox), team.usage()["used"]
+    team.limit(team, memory_mib=1)
+    drain(cluster, home)
+    wait_until(lambda: all(each["completed_at"] for each in operations(sandbox)), "the move")
+    assert (sandbox.state, cluster.node_of(sandbox) is home) == ("running", False)
+    assert team.usage()["used"] == used
+    sandbox.action("stop")
+    assert team.usage()["used"]["memory_mib"] == 0
 
 
 def test_it_can_go_round_all_nodes_and_roll_back_to_where_it_began(cluster):

@@ -26,6 +26,7 @@ from lifecycle_support import (
 )
 from load_support import Load
 from test_monitoring import scrape
+from test_moves import assert_replays
 from witness_support import POLICY, Witness, fence_pid, is_frozen
 
 from harness import TIMEOUT, Sandbox, can, scaled_duration, wait_until
@@ -149,6 +150,32 @@ def test_the_witness_sees_it_twice_if_the_fence_is_held(scene):
         assert scene.witness.seen_twice() == {sandbox.id}
     finally:
         os.kill(fence, signal.SIGCONT)
+
+
+@pytest.mark.runtime_independent
+def test_a_node_whose_fence_dies_freezes_its_machines_and_stops(new_cluster):
+    cluster = start_light(new_cluster(size=1))
+    (node,), sandbox = cluster.nodes, cluster.create()
+    written = mark(sandbox)
+    (jail,) = node.jails()
+    os.kill(fence_pid(node), signal.SIGKILL)
+    assert node.process.wait(TIMEOUT) == 1
+    assert is_frozen(jail) and "the fence has gone" in node.log
+    node.start()
+    assert mark_of(via(node, sandbox)) == written
+
+
+def test_a_rollback_of_a_lost_sandbox_keeps_the_output_that_was_durable(scene):
+    sandbox = scene.create()
+    early, stream = sandbox.start(["echo", "early"])
+    stream.finish()
+    snapshot = durable_snapshot(sandbox)
+    shelve_durably(sandbox)
+    sandbox.action(shelving()[1])
+    scene.fail("power")
+    await_failed(sandbox)
+    sandbox.action("rollback", {"snapshot_name": snapshot, "auto_restart": True})
+    assert_replays(early, b"early\n")
 
 
 @pytest.mark.parametrize("how", ["kill", "cut"])

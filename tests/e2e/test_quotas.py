@@ -128,6 +128,21 @@ def test_a_create_from_a_snapshot_is_charged_the_snapshots_size(team):
     team.ann.create(snapshot="small")
 
 
+@pytest.mark.needs("saved_memory")
+def test_a_rollback_at_rest_is_charged_for_the_memory_that_it_brings_back(team):
+    sandbox = team.ann.create()
+    saved = {"snapshot_name": checkpoint(sandbox), "auto_restart": False}
+    sandbox.action("stop")
+    smaller = {"resources": {"memory_mib": 512}}
+    assert sandbox.api.operate("PATCH", sandbox.path, smaller)["state"] == "succeeded"
+    used = team.usage()["used"]["stored_bytes"]
+    team.limit(team, stored_bytes=used)
+    failure(sandbox.try_action("rollback", saved), "quota_exceeded")
+    team.limit(team)
+    sandbox.action("rollback", saved)
+    assert team.usage()["used"]["stored_bytes"] == used + 512 * MIB
+
+
 def test_snapshots_and_output_are_stored_bytes(team):
     sandbox = team.ann.create()
     sandbox.output("head -c 4194304 /dev/urandom > ~/file")

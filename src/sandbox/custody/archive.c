@@ -115,12 +115,18 @@ static bool rescue(const void *stored, void *context)
     const SandboxRecord *record = stored;
     const Rescue *how = context;
     AUTO_ERROR Error *failure = NULL;
-    AUTO_SANDBOX Sandbox *back_here = registry_get(how->service, record->id);
+    /* After a rollback, its newer journals must not be replaced by these. */
+    AUTO_JSON json_t *still = db_query(how->service->db, how->err,
+                                       "SELECT id FROM sandboxes WHERE id = ? AND stranded_on = ?",
+                                       DB_ID(record->id), DB_ID(how->service->node_id));
 
-    if (!belongings_store(how->service, record, &failure) && failure->kind != ERR_NOT_FOUND)
+    if (!still)
+        return true;
+    if (json_array_size(still) && !belongings_store(how->service, record, &failure) &&
+        failure->kind != ERR_NOT_FOUND)
         error_move(how->err, &failure);
-    else if (!back_here)
-        belongings_remove(how->service, record);
+    else
+        custody_remove_unless_here(how->service, record, how->err);
     return true;
 }
 

@@ -80,6 +80,25 @@ static bool await_turn(Service *service, Id id, Error **err)
     return true;
 }
 
+static void end_turn(Id id)
+{
+    LOCK_SCOPE(&arrivals.lock);
+    json_object_del(arrivals.under_way, id.text);
+    pthread_cond_broadcast(&arrivals.changed);
+}
+
+bool custody_remove_unless_here(Service *service, const SandboxRecord *record, Error **err)
+{
+    bool is_leaving;
+
+    if (!await_turn(service, record->id, err))
+        return false;
+    if (!is_here(service, record->id, &is_leaving))
+        belongings_remove(service, record);
+    end_turn(record->id);
+    return true;
+}
+
 static bool take_up(Service *service, Id id, Error **err)
 {
     bool is_leaving;
@@ -88,9 +107,7 @@ static bool take_up(Service *service, Id id, Error **err)
         return false;
     bool is_taken = is_here(service, id, &is_leaving) || load(service, id, err);
 
-    LOCK_SCOPE(&arrivals.lock);
-    json_object_del(arrivals.under_way, id.text);
-    pthread_cond_broadcast(&arrivals.changed);
+    end_turn(id);
     return is_taken;
 }
 

@@ -42,20 +42,31 @@ static bool fetch_files(Service *service, const SandboxRecord *record, Error **e
     return error_detail(err, "reason", "node_lost");
 }
 
-/* Its node has come back and uploaded them. */
-static bool end_stranding(Sandbox *sandbox, Error **err)
+/* A stranded sandbox has run nothing here, so an earlier copy holds nothing that is newer. */
+static bool fetch_latest_journals(Sandbox *sandbox, Id stranded_on, Error **err)
 {
+    Service *service = sandbox->service;
     AUTO_ERROR Error *failure = NULL;
 
-    if (!vault_fetch_journals(sandbox->service, sandbox->id, &failure) &&
-        failure->kind != ERR_NOT_FOUND)
+    if (!id_equal(stranded_on, service->node_id))
+        tree_remove(service->journals_dir, sandbox->id.text, NULL);
+    if (!vault_fetch_journals(service, sandbox->id, &failure) && failure->kind != ERR_NOT_FOUND)
         return error_move(err, &failure);
+    LOCK_SCOPE(&sandbox->lock);
+    charge_kept_output(sandbox);
+    return commands_reopen_journals(sandbox, err);
+}
+
+/* Its node has come back and uploaded its files. */
+static bool end_stranding(Sandbox *sandbox, Id stranded_on, Error **err)
+{
+    if (!fetch_latest_journals(sandbox, stranded_on, err))
+        return false;
     LOCK_SCOPE(&sandbox->lock);
     AUTO_SANDBOX_RECORD SandboxRecord draft = sandbox_draft(sandbox);
 
     draft.stranded_on = (Id){ 0 };
-    charge_kept_output(sandbox);
-    return commands_reopen_journals(sandbox, err) && sandbox_save(sandbox, &draft, DB_DURABLE, err);
+    return sandbox_save(sandbox, &draft, DB_DURABLE, err);
 }
 
 bool belongings_fetch(Sandbox *sandbox, const OperationRecord *operation, Error **err)
@@ -67,9 +78,11 @@ bool belongings_fetch(Sandbox *sandbox, const OperationRecord *operation, Error 
     if (!service->membership || sandbox->machine)
         return true;
     AUTO_SANDBOX_RECORD SandboxRecord record = sandbox_current(sandbox);
+    if (operation->action == ACTION_ROLLBACK && id_is_set(record.stranded_on))
+        return fetch_latest_journals(sandbox, record.stranded_on, err);
     return !(readers & 1U << operation->action) || !id_is_set(resting_files(&record)) ||
            (fetch_files(service, &record, err) &&
-            (!id_is_set(record.stranded_on) || end_stranding(sandbox, err)));
+            (!id_is_set(record.stranded_on) || end_stranding(sandbox, record.stranded_on, err)));
 }
 
 bool belongings_fetch_snapshot(Service *service, const SnapshotRecord *record, Error **err)

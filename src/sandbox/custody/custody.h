@@ -20,6 +20,8 @@ void custody_receive(Service *service);
 size_t custody_drain(Service *service, bool is_last);
 /* Lets the containers go on that the fence has frozen. */
 void custody_thaw(Service *service);
+/* Does the work of a fence that has gone, before the server stops. */
+void custody_freeze(Service *service);
 
 /* {"promised_mib", "memory_total_mib", "memory_free_mib", "has_room", "templates"} */
 json_t *custody_load(Service *service);

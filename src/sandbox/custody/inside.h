@@ -22,6 +22,8 @@ static inline Id resting_files(const SandboxRecord *record)
 bool custody_start(Service *service, Error **err);
 /* In the caller's transaction, after the record has been saved. */
 bool custody_assign(Service *service, Id sandbox_id, Id node, Error **err);
+/* As belongings_remove, for a sandbox that may be arriving. */
+bool custody_remove_unless_here(Service *service, const SandboxRecord *record, Error **err);
 
 /* departure.c */
 

@@ -63,10 +63,23 @@ void charge_cancel(Service *service, Id child, Payer payer)
         clock_sleep(200 * MILLISECOND); /* the disk is full */
 }
 
+/* It keeps its share on the way to another node, so that no quota stands against its return. */
+static bool is_being_moved(const Sandbox *sandbox)
+{
+    for (const Operation *each = sandbox->queue; each; each = each->next) {
+        const OperationRecord *step = &each->record;
+        if (step->origin == ORIGIN_DRAIN && !step->completed_at &&
+            (step->action == ACTION_WAKE || step->action == ACTION_START))
+            return true;
+    }
+    return false;
+}
+
 bool charge_settle(Sandbox *sandbox, Error **err)
 {
     const SandboxRecord *record = &sandbox->record;
-    bool is_resident = record->state == SANDBOX_CREATING || id_is_set(record->machine);
+    bool is_resident =
+        record->state == SANDBOX_CREATING || id_is_set(record->machine) || is_being_moved(sandbox);
     Amounts amounts = amounts_for(record, is_resident, record->vcpus, record->memory_mib);
 
     if (!is_resident && !id_is_set(record->disk) && !id_is_set(record->suspension))
