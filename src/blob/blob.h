@@ -63,7 +63,8 @@ bool blob_put(BlobStore *store, const BlobBundle *bundle, Error **err);
 /* {"id", "manifest", "stored_at", "bytes", "note_doc"}, or NULL with ERR_NOT_FOUND. */
 json_t *blob_find(BlobStore *store, const char *name, Error **err);
 
-/* The directory of the file of that name. Any thread may ask, before each write of up to a chunk. */
+/* The directory of the file of that name. Any thread may ask, before each write of up to a chunk.
+ */
 typedef int BlobPlace(const char *file, void *context);
 /* For one directory, whose descriptor `context` points to. */
 int blob_place_in(const char *file, void *context);

@@ -115,7 +115,8 @@ bool segment_reuse(Segment *segment, Error **err)
         !workers_run(segment->store, search.count, read_table, &search, err))
         return false;
     qsort(search.candidates, search.count, sizeof *search.candidates, most_wanted_first);
-    for (const Candidate *each = search.candidates; each < search.candidates + search.count; each++) {
+    for (const Candidate *each = search.candidates; each < search.candidates + search.count;
+         each++) {
         if (is_worth_it(each, each->wanted))
             json_array_append_new(names, json_string(each->name.text));
     }
@@ -123,7 +124,8 @@ bool segment_reuse(Segment *segment, Error **err)
         return true;
 
     AUTO_JSON json_t *claimed = bundle_claim_old(segment->store, segment->upload, names, err);
-    for (const Candidate *each = search.candidates; each < search.candidates + search.count; each++) {
+    for (const Candidate *each = search.candidates; each < search.candidates + search.count;
+         each++) {
         if (json_object_get(claimed, each->name.text) &&
             is_worth_it(each, match(segment, each, NO_CHUNK)))
             match(segment, each, number_of(segment, &each->name));

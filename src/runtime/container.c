@@ -25,8 +25,7 @@ typedef struct {
     int64_t margin;
 } Control;
 
-static bool container_launch(Machine *machine, int image, int memory_file,
-                             Error **err)
+static bool container_launch(Machine *machine, int image, int memory_file, Error **err)
 {
     ContainerSpec spec = { (uint32_t)machine->hardware.vcpus,
                            (uint32_t)machine->hardware.memory_mib };

@@ -55,8 +55,7 @@ static void firecracker_disconnect(Machine *machine)
     console_close(&control->console);
 }
 
-static bool firecracker_launch(Machine *machine, int image, int memory_file,
-                               Error **err)
+static bool firecracker_launch(Machine *machine, int image, int memory_file, Error **err)
 {
     const RuntimeConfig *config = &machine->runtime->config;
     const GuestKernel *kernel = template_kernel(config->catalog);

@@ -100,7 +100,8 @@ static bool read_manifest(const Runtime *runtime, Id id, Snapshot *out, Error **
     json_object_del(manifest, "checksum");
     Checksum actual = manifest_checksum(manifest);
     if (!text_equal(recorded, actual.text) || !id_equal(json_get_id(manifest, "id"), id))
-        return error_set(err, ERR_PRECONDITION, SNAPSHOT_MANIFEST " is damaged: its checksum differs");
+        return error_set(err, ERR_PRECONDITION,
+                         SNAPSHOT_MANIFEST " is damaged: its checksum differs");
     return members_from_json(snapshot_members, manifest, out, err) &&
            members_from_json(hardware_members, json_object_get(manifest, "hardware"),
                              &out->hardware, err);

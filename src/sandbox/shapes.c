@@ -107,7 +107,8 @@ Shapes *shapes_open(Service *service, Error **err)
 {
     AUTO_JSON json_t *rows =
         adopt_earlier(service, err)
-            ? db_query(service->db, err, "SELECT snapshot_id, is_warm FROM shapes WHERE node_id = ?",
+            ? db_query(service->db, err,
+                       "SELECT snapshot_id, is_warm FROM shapes WHERE node_id = ?",
                        DB_TEXT(service->node_id.text))
             : NULL;
     if (!rows)
@@ -184,8 +185,9 @@ static Saved *boot(Shapes *shapes, const Shape *shape, Error **err)
                  snapshot_flatten(service->runtime, &captured, id, &flat, err);
     snapshot_remove(service->runtime, captured_id, NULL);
     if (saved && snapshot_seal(service->runtime, &flat, err) &&
-        db_run(service->db, err, "INSERT INTO shapes (snapshot_id, is_warm, node_id) VALUES (?, ?, ?)",
-               DB_ID(id), DB_INT(shape->is_warm), DB_TEXT(service->node_id.text)))
+        db_run(service->db, err,
+               "INSERT INTO shapes (snapshot_id, is_warm, node_id) VALUES (?, ?, ?)", DB_ID(id),
+               DB_INT(shape->is_warm), DB_TEXT(service->node_id.text)))
         return add(shapes, &flat, shape->is_warm, 1);
     snapshot_remove(service->runtime, id, NULL);
     return NULL;

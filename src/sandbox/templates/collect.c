@@ -15,13 +15,14 @@
     "s.doc LIKE '%' || t.digest || '%')"
 #define WHERE_UNUSED                                                                               \
     " WHERE NOT EXISTS (SELECT 1 FROM template_releases r WHERE r.digest = t.digest)"              \
-    " AND NOT EXISTS (SELECT 1 FROM template_cache c WHERE c.digest = t.digest)"                   \
-    UNUSED_IN("sandboxes", "deleted_at = 0 AND ") UNUSED_IN("snapshots", "")
+    " AND NOT EXISTS (SELECT 1 FROM template_cache c WHERE c.digest = t.digest)" UNUSED_IN(        \
+        "sandboxes", "deleted_at = 0 AND ") UNUSED_IN("snapshots", "")
 
 bool library_is_used(Service *service, const char *digest, bool *is_used, Error **err)
 {
-    AUTO_JSON json_t *rows = db_query(
-        service->db, err, "SELECT digest FROM (SELECT ? AS digest) t" WHERE_UNUSED, DB_TEXT(digest));
+    AUTO_JSON json_t *rows =
+        db_query(service->db, err, "SELECT digest FROM (SELECT ? AS digest) t" WHERE_UNUSED,
+                 DB_TEXT(digest));
 
     *is_used = !json_array_size(rows);
     return rows != NULL;

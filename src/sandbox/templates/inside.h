@@ -94,7 +94,8 @@ bool news_announce(Service *service, bool is_removal, Error **err);
 /* From the first call on, this node's pools and copies follow what they announce. */
 void news_follow(Service *service);
 
-/* tags.c: in the caller's transaction, with a template that was published. Afterwards call tag_pools_update. */
+/* tags.c: in the caller's transaction, with a template that was published. Afterwards call
+ * tag_pools_update. */
 bool library_tag(Service *service, Id org_id, const TemplateReference *tag,
                  const Template *template, Error **err);
 

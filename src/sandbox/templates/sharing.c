@@ -46,7 +46,8 @@ static const Template *recall(void *context, const char *digest, Error **err)
         return NULL;
     if (json_array_size(rows))
         return library_load(service, json_object_get(json_array_get(rows, 0), "doc"), err);
-    error_fill(err, ERR_PRECONDITION, "the template image sha256:%s is not in this cluster", digest);
+    error_fill(err, ERR_PRECONDITION, "the template image sha256:%s is not in this cluster",
+               digest);
     error_add_detail(err, "reason", "template_release_not_found");
     return NULL;
 }

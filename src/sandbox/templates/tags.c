@@ -48,8 +48,8 @@ static void complete_row(Service *service, json_t *row)
     if (template) {
         json_object_update_new(
             row,
-            json_pack("{sI sI so so so}", "size", (json_int_t)library_image_size(template), "pooled",
-                      (json_int_t)tag_pools_count(service, template->digest), "manifest",
+            json_pack("{sI sI so so so}", "size", (json_int_t)library_image_size(template),
+                      "pooled", (json_int_t)tag_pools_count(service, template->digest), "manifest",
                       json_deep_copy(template->manifest), "config", config_of_template(template),
                       "shapes", shapes_describe(service->shapes, template->digest)));
     }
@@ -152,7 +152,8 @@ bool library_tag(Service *service, Id org_id, const TemplateReference *tag,
                   "ON CONFLICT (org_id, name, tag) DO UPDATE SET digest = ?4",
                   DB_ID(org_id), DB_TEXT(tag->name), DB_TEXT(tag->tag),
                   DB_TEXT(template->digest)) &&
-           check_room(db, org_id, err) && charge_images(service, org_id, CHARGE_WITHIN, err) && news_announce(service, false, err);
+           check_room(db, org_id, err) && charge_images(service, org_id, CHARGE_WITHIN, err) &&
+           news_announce(service, false, err);
 }
 
 static bool commit_tag(Service *service, Id org_id, const TemplateReference *tag,
@@ -168,7 +169,8 @@ bool templates_tag(Service *service, Id org_id, const TemplateReference *source,
 {
     const Template *template =
         templates_check_tag(tag, err) ? library_resolve(service, org_id, source, err) : NULL;
-    bool is_tagged = template && library_publish(service, template, err) && commit_tag(service, org_id, tag, template, err);
+    bool is_tagged = template && library_publish(service, template, err) &&
+                     commit_tag(service, org_id, tag, template, err);
 
     library_release(service, template);
     tag_pools_update(service);
@@ -212,8 +214,8 @@ bool templates_remove(Service *service, Id org_id, const TemplateReference *what
     AUTO_ROLLBACK DbTransaction *transaction =
         check_own(what, err) ? db_begin(service->db, DB_DURABLE, err) : NULL;
 
-    if (!transaction || !check_found(delete_rows(service->db, org_id, what, err), what, err) || !news_announce(service, true, err) ||
-        !db_commit(&transaction, err))
+    if (!transaction || !check_found(delete_rows(service->db, org_id, what, err), what, err) ||
+        !news_announce(service, true, err) || !db_commit(&transaction, err))
         return false;
     tag_pools_update(service);
     library_collect(service);
@@ -232,7 +234,8 @@ bool templates_set_pool(Service *service, Id org_id, const TemplateReference *ta
                                "UPDATE template_tags SET pool = ?4 " OF_NAME "AND tag = ?3",
                                DB_ID(org_id), DB_TEXT(tag->name), DB_TEXT(tag->tag), DB_INT(size)),
                      tag, err) ||
-        !check_room(db, org_id, err) || !news_announce(service, false, err) || !db_commit(&transaction, err))
+        !check_room(db, org_id, err) || !news_announce(service, false, err) ||
+        !db_commit(&transaction, err))
         return false;
     tag_pools_update(service);
     return true;

@@ -151,9 +151,8 @@ static bool get(Service *service, Id id, const json_t *found, Error **err)
         (is_snapshot && !staging_open(&arrival.snapshot, runtime->snapshots_dir, err)) ||
         !blob_get(service->vault->store, found, place, &arrival, err))
         return false;
-    return is_snapshot
-               ? publish_snapshot(service, id, &arrival, json_get_text(note, "memory"), err)
-               : staging_publish(&arrival.disk, VAULT_DISK, id.text, err);
+    return is_snapshot ? publish_snapshot(service, id, &arrival, json_get_text(note, "memory"), err)
+                       : staging_publish(&arrival.disk, VAULT_DISK, id.text, err);
 }
 
 static bool fetch(Service *service, Id id, bool (*is_here)(const Runtime *, Id), Error **err)
