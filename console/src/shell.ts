@@ -7,6 +7,7 @@ import { auditPage } from "./pages/audit";
 import { buildPage } from "./pages/build";
 import { keysPage } from "./pages/keys";
 import { changePassword } from "./pages/login";
+import { nodesPage } from "./pages/nodes";
 import { sandboxesPage } from "./pages/sandboxes";
 import { snapshotsPage } from "./pages/snapshots";
 import { templatesPage } from "./pages/templates";
@@ -27,7 +28,8 @@ interface Section {
   page: Page;
   /** For a URL with an id. */
   itemPage?: Page;
-  forAdmins?: boolean;
+  /** Without it, the section is for everyone. */
+  isFor?: (me: Me) => boolean;
 }
 
 const SECTIONS: Section[] = [
@@ -63,14 +65,21 @@ const SECTIONS: Section[] = [
     title: "Users",
     icon: "M11 5a3 3 0 1 1-6 0 3 3 0 0 1 6 0M2.5 14.5a5.5 4 0 0 1 11 0",
     page: usersPage,
-    forAdmins: true,
+    isFor: isAdmin,
   },
   {
     name: "audit",
     title: "Audit log",
     icon: "M3 2h10v12H3zM6 5.5h4M6 8h4M6 10.5h2",
     page: auditPage,
-    forAdmins: true,
+    isFor: isAdmin,
+  },
+  {
+    name: "nodes",
+    title: "Nodes",
+    icon: "M2 2.5h12v4.5H2zM2 9h12v4.5H2zM4.5 4.75h1M4.5 11.25h1",
+    page: nodesPage,
+    isFor: (me) => me.is_operator,
   },
 ];
 
@@ -110,7 +119,7 @@ function noSuchPage(): Child {
 }
 
 export function shell(me: Me, signal: AbortSignal): Child {
-  const sections = SECTIONS.filter((section) => !section.forAdmins || isAdmin(me));
+  const sections = SECTIONS.filter((section) => section.isFor?.(me) ?? true);
   const menu = h("nav", { "aria-label": "Sections" });
   const main = h("main", { tabindex: -1 });
   const nextVisit = successive(signal);

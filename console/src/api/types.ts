@@ -11,6 +11,9 @@ export interface Sandbox {
   name: string | null;
   state: string;
   failure_reason: string | null;
+  /** Null on a single host. */
+  node: string | null;
+  durable_at: string | null;
   metadata: Record<string, string | number | boolean>;
   parent_id: string | null;
   template: string | null;
@@ -38,6 +41,7 @@ export interface Snapshot {
   label: string | null;
   retention_tier: string | null;
   size_bytes: number;
+  durable_at: string | null;
   created_at: string;
 }
 
@@ -182,6 +186,20 @@ export interface AuditEvent {
   target: string | null;
   outcome: string;
   address: string | null;
+}
+
+export interface ClusterNode {
+  id: string;
+  name: string;
+  state: "ready" | "cordoned" | "draining" | "down" | "lost";
+  sandboxes: number;
+  is_drained: boolean;
+  address: string;
+  version: string | null;
+  runtimes: string[] | null;
+  memory_total_mib: number | null;
+  memory_free_mib: number | null;
+  renewed_at: string;
 }
 
 export type Metered = "sandboxes" | "vcpus" | "memory_mib" | "stored_bytes";

@@ -20,6 +20,9 @@ function details(sandbox: Sandbox): Child {
     ["Size", `${sizeOf(sandbox)} · ${mebibytes(sandbox.effective_resources.disk_mib)} disk`],
     ["Created", absolute(sandbox.created_at)],
   ];
+  if (sandbox.node) pairs.push(["Node", sandbox.node]);
+  if (sandbox.node && ["suspended", "stopped"].includes(sandbox.state))
+    pairs.push(["Durable", when(sandbox.durable_at, "Not yet: only one node's disk has it")]);
   if (action && timeout)
     pairs.push(["When idle", `${action} after ${duration(parseFloat(timeout))}`]);
   if (sandbox.expires_at) pairs.push(["Next idle step", when(sandbox.expires_at)]);

@@ -78,15 +78,19 @@ function kind({ snapshot, parent }: Member): string {
   return `${snapshot.retention_tier ? "Periodic snapshot" : "Snapshot"} of ${holds}`;
 }
 
+function state({ sandbox, snapshot }: Member, isCluster: boolean): Child {
+  if (!snapshot) return badge(sandbox?.state ?? "deleted");
+  if (snapshot.durable_at) return ["Durable ", when(snapshot.durable_at)];
+  return isCluster && muted("Not yet durable");
+}
+
 /** The family of the sandbox `current`, or without one, every family. */
 export function tree(signal: AbortSignal, current?: string): Child {
+  let isCluster = false;
   const table = new Table<Line>("Snapshots and forks", (line) => line.member.id, [
     { title: "Name", kind: "wide", cell: (line) => branch(line, current) },
     { title: "Kind", cell: ({ member }) => kind(member) },
-    {
-      title: "State",
-      cell: ({ member }) => !member.snapshot && badge(member.sandbox?.state ?? "deleted"),
-    },
+    { title: "State", cell: ({ member }) => state(member, isCluster) },
     {
       title: "Size",
       kind: "number",
@@ -113,6 +117,9 @@ export function tree(signal: AbortSignal, current?: string): Child {
         ? members.filter((member) => member.id === current).map(rootOf)
         : members.filter((member) => !member.parent);
       const lines = roots.filter((root) => root.children.length).flatMap(linesOf);
+      // Only the operator may list the nodes.
+      isCluster ||=
+        sandboxes.some((each) => each.node) || snapshots.some((each) => each.durable_at);
       table.show(lines, () => empty("No snapshots or forks yet", advice));
     },
   });

@@ -41,9 +41,9 @@ export function link(path: string, ...children: Child[]): HTMLElement {
 }
 
 const TONES = {
-  good: /^(running|succeeded|allowed|ok|active|exit 0)$/,
-  bad: /^(failed|denied|exit \d+)$/,
-  resting: /^(paused|suspended)$/,
+  good: /^(running|succeeded|allowed|ok|active|ready|exit 0)$/,
+  bad: /^(failed|denied|down|lost|exit \d+)$/,
+  resting: /^(paused|suspended|cordoned|drained)$/,
   busy: /ing$|^queued$/,
 };
 
