@@ -13,6 +13,7 @@ from cluster_support import (
     via,
 )
 from lifecycle_support import Keeper, await_state, checkpoint, operations, roll_back, shelving
+from load_support import Load
 
 from harness import Sandbox, can, scaled_duration, wait_until
 
@@ -167,3 +168,18 @@ def test_drain_on_stop_moves_it_and_the_last_node_puts_it_to_rest(new_cluster):
     assert mark_of(sandbox) == written
     keeper.assert_copied_to(sandbox)
     assert_replays(keeper.command, f"{keeper.secret}\n".encode())
+
+
+@pytest.mark.runtime_independent
+@pytest.mark.timeout(900)
+def test_each_node_is_drained_and_restarted_under_load(cluster):
+    standing = {sandbox: mark(sandbox) for sandbox in (cluster.create() for _ in range(9))}
+    with Load(cluster) as load:
+        for node in cluster.nodes:
+            drain(cluster, node)
+            cluster.avoided.add(node)
+            node.restart()
+            cluster.avoided.clear()
+            cluster.tell(node, "uncordon")
+            load.await_progress()
+    assert {sandbox: mark_of(sandbox) for sandbox in standing} == standing

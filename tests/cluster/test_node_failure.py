@@ -260,3 +260,27 @@ def test_a_server_that_was_down_past_the_freeze_but_not_lost_lets_them_go_on(new
     paused.action("resume")
     for keeper, sandbox in zip(keepers, (running, paused), strict=True):
         keeper.assert_lives_in(sandbox)
+
+
+@pytest.mark.runtime_independent
+def test_a_server_does_not_go_on_without_its_fence(new_cluster):
+    cluster = new_cluster(size=1, env={"BERTH_NODE_LEASE": OTHERS_LEASE}).start()
+    (node,) = cluster.nodes
+    sandbox = cluster.create()
+    keeper = Keeper(sandbox)
+    os.kill(fence_pid(node), signal.SIGKILL)
+    assert node.process.wait(TIMEOUT) == 1
+    assert "the fence has gone" in node.log
+    node.start()
+    keeper.assert_lives_in(sandbox)
+
+
+@pytest.mark.runtime_independent
+def test_a_restart_with_a_shorter_lease_does_not_shorten_the_current_one(new_cluster):
+    cluster = new_cluster(size=1, env={"BERTH_NODE_LEASE": "1h"}).start()
+    (node,) = cluster.nodes
+    ((before,),) = cluster.sql("SELECT expires_at FROM nodes")
+    node.env["BERTH_NODE_LEASE"] = OTHERS_LEASE
+    node.restart()
+    ((after,),) = cluster.sql("SELECT expires_at FROM nodes")
+    assert int(after) >= int(before)

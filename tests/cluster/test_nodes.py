@@ -25,7 +25,9 @@ def refusal(server: Server) -> str:
 
 
 @pytest.mark.parametrize(
-    "number", [pytest.param(signal.SIGTERM, marks=pytest.mark.short), signal.SIGKILL], ids=str
+    "number",
+    [pytest.param(signal.SIGTERM, marks=pytest.mark.short), signal.SIGKILL],
+    ids=["term", "kill"],
 )
 def test_a_rolling_restart_keeps_the_processes(cluster, number):
     sandboxes = [cluster.create_on(node) for node in cluster.nodes]
