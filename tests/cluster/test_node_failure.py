@@ -20,6 +20,7 @@ from lifecycle_support import (
     Keeper,
     checkpoint,
     failure,
+    forked,
     roll_back,
     shelved_state,
     shelving,
@@ -244,6 +245,18 @@ def test_what_only_a_lost_node_has_comes_back_with_it(scene, backends):
     mark(sandbox)
     roll_back(sandbox, snapshot)
     assert mark_of(sandbox) == written
+    clear(scene.cluster)
+
+
+@pytest.mark.runtime_independent
+def test_a_forks_children_that_were_sent_to_a_dead_node_are_made_elsewhere(scene):
+    parent = via(scene.survivor, scene.cluster.create_on(scene.survivor))
+    written = mark(parent)
+    scene.fail("power")
+    with forked(parent, count=9) as children:
+        assert {mark_of(child) for child in children} == {written}
+    scene.await_loss()
+    scene.bring_back()
     clear(scene.cluster)
 
 
