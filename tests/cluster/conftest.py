@@ -17,7 +17,7 @@ from harness.cluster import OUTSIDE, Backends, Cluster  # noqa: E402
 from harness.internet import Authority  # noqa: E402
 
 LOG_TAIL = 5000
-ROUTINE = re.compile("info: .*req_|: 503: |takes plain HTTP|share the host|info: listening|info: ready")
+ROUTINE = re.compile("info: .*req_|: 503: |plain HTTP|share the host|info: (listening|ready)")
 clusters_of_test = pytest.StashKey[list[Cluster]]()
 
 
