@@ -58,8 +58,7 @@ test-cluster: console
 	@scripts/setup-kubernetes
 	@scripts/build
 	@scripts/as-root build/berth init seed code-interpreter-v1
-	@for runtime in $(or $(RUNTIMES),container qemu); do \
-		scripts/as-root scripts/test-e2e $$runtime tests/cluster $(PYTEST_ARGS) || exit; done
+	@scripts/as-root scripts/test-e2e '$(or $(RUNTIMES),container qemu)' tests/cluster $(PYTEST_ARGS)
 	@scripts/as-root scripts/test-e2e '$(or $(RUNTIMES),container qemu)' --cluster --sample $(PYTEST_ARGS)
 
 test-cluster-short:

@@ -85,3 +85,9 @@ def clear(cluster: Cluster) -> None:
     delete_everything(cluster)
     for node in cluster.nodes:
         assert_empty(cluster, node)
+
+
+def assert_replays(command, output: bytes) -> None:
+    assert command.output() == output
+    with command.attach() as stream:
+        assert stream.read_until_output(output).stdout == output

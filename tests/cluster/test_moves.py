@@ -4,6 +4,7 @@ import pytest
 import quota_support
 from cluster_support import (
     assert_empty,
+    assert_replays,
     drain,
     durable_snapshot,
     mark,
@@ -16,12 +17,6 @@ from lifecycle_support import Keeper, await_state, checkpoint, operations, roll_
 from load_support import Load
 
 from harness import Sandbox, can, scaled_duration, wait_until
-
-
-def assert_replays(command, output: bytes) -> None:
-    assert command.output() == output
-    with command.attach() as stream:
-        assert stream.read_until_output(output).stdout == output
 
 
 @pytest.mark.short

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import pytest
 from cluster_support import (
     admin,
+    assert_replays,
     clear,
     durable_snapshot,
     mark,
@@ -27,7 +28,6 @@ from lifecycle_support import (
 )
 from load_support import Load
 from test_monitoring import scrape
-from test_moves import assert_replays
 from witness_support import POLICY, Witness, fence_pid, is_frozen
 
 from harness import TIMEOUT, Sandbox, can, scaled_duration, wait_until
