@@ -42,7 +42,7 @@ test: test-unit test-cluster-short test-e2e
 test-unit:
 	@scripts/setup build run test python images postgres
 	@scripts/setup-cluster
-	@scripts/configure build-sanitize -Db_sanitize=address,undefined -Dunit_tests=enabled
+	@scripts/configure build-sanitize -Doptimization=0 -Db_sanitize=address,undefined -Dunit_tests=enabled
 	@ninja -C build-sanitize
 	@scripts/as-root scripts/test-unit $(UNIT_ARGS)
 
