@@ -74,8 +74,8 @@ static bool is_for_builder(const ApiCall *call)
     static const char *const patterns[] = { "/template-uploads",
                                             "/template-builds",
                                             "/templates:prune",
-                                            "/templates/{name}/files/{hash}",
                                             "/v2/templates/{name}/builds/{build_id}",
+                                            "/templates/{name}/files/{hash}",
                                             NULL };
 
     return !call->gate && !text_equal(call->route->method, "GET") &&

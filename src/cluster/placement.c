@@ -114,7 +114,7 @@ static Id choose(Cluster *cluster, const Needs *needs)
     if (best && !needs->is_enquiry)
         json_object_set_new(cluster->placed_mib, json_get_text(best, "id"),
                             json_pack("{sI sO}", "mib",
-                                      (json_int_t)(placed_on(cluster, best) + needs->memory_mib),
+                                      (json_int_t)placed_on(cluster, best) + needs->memory_mib,
                                       "after", json_object_get(best, "renewed_at")));
     return json_get_id(best, "id");
 }

@@ -31,7 +31,7 @@ def start_site(sandbox):
 
 def test_no_default_can_reach_another_host():
     with pytest.raises(OSError, match="unreachable"):
-        socket.create_connection(("198.51.100.1", 443), 5)
+        socket.create_connection(("198.18.0.1", 443), 5)
 
 
 def test_a_sandbox_describes_itself_until_it_is_killed(create):

@@ -264,6 +264,7 @@ def test_a_silent_stream_speaks_before_its_timeout(box):
 
 
 @where_quick
+@pytest.mark.single_host
 def test_a_guests_page_gets_no_token_and_no_hold_on_the_apis_origin(e2b):
     with e2b.create(network={"maskRequestHost": "inner.example.com:${PORT}"}) as box:
         echo_headers(box)

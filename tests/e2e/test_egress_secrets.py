@@ -102,6 +102,7 @@ def in_memory(pid: int, words: list[bytes]) -> set[bytes]:
     return found
 
 
+@pytest.mark.single_host
 def test_the_secret_is_nowhere_that_a_planted_control_is(reconfigure, internet):
     server = reconfigure(*internet.flags, "--log-level", "debug")
     secret, control = (f"{kind}-{new_key()}" for kind in ("secret", "control"))
@@ -276,6 +277,7 @@ def test_a_guest_that_lacked_the_authority_gets_it_with_the_policy(reconfigure, 
 
 
 @independent
+@pytest.mark.single_host
 def test_without_the_seal_key_a_secret_is_unavailable_until_it_is_back(reconfigure, internet):
     server = reconfigure(*internet.flags)
     key = server.state_dir / "seal-key.json"

@@ -72,6 +72,7 @@ def test_first_credentials_are_generated_and_private(server, poolless_server, ap
     assert_plain_error(log_in(api, "root@local", "password"), 401)
 
 
+@pytest.mark.single_host
 def test_records_hold_no_secret(server, admin, shared_sandbox):
     command = shared_sandbox.command(["true"])
     records = b"".join(path.read_bytes() for path in server.state_dir.glob("data/records.db*"))

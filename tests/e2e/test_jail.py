@@ -87,6 +87,7 @@ def test_server_is_not_root(poolless_server):
         assert_unprivileged(status)
 
 
+@pytest.mark.single_host
 def test_launcher_has_no_threads_and_no_network(poolless_server):
     (launcher,) = host.children(poolless_server.pid)
     assert host.status(launcher)["Threads"] == "1"

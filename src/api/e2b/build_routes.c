@@ -76,10 +76,12 @@ bool e2b_link_upload(ApiCall *call, Error **err)
 
     if (strlen(api_param(call, "hash")) > HASH_MAX)
         return error_set(err, ERR_INVALID, "a hash has at most %d characters", HASH_MAX);
-    AUTO_FREE char *url = xasprintf(
-        "%s%s?key=%s&expires=%lld&signature=%s", *http_public_url() ? http_public_url() : own,
-        http_path(call->http), call->caller.key_id.text, (long long)expiry,
-        sign_upload(call, call->caller.key_id, expiry).text);
+    /* The organization only tells a cluster which node takes the upload. */
+    AUTO_FREE char *url =
+        xasprintf("%s%s?org=%s&key=%s&expires=%lld&signature=%s",
+                  *http_public_url() ? http_public_url() : own, http_path(call->http),
+                  call->caller.org_id.text, call->caller.key_id.text, (long long)expiry,
+                  sign_upload(call, call->caller.key_id, expiry).text);
     return api_reply(call, 201, json_pack("{sb so}", "present", false, "url", json_text(url)));
 }
 

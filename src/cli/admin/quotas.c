@@ -10,8 +10,9 @@
 /* Such as "users/ID", for the caller to free. Only an email has an @. */
 static char *account_path(Client *client, const char *typed, Error **err)
 {
-    AUTO_JSON json_t *org = strchr(typed, '@') ? NULL : admin_find_org(client, typed, err);
-    AUTO_JSON json_t *user = strchr(typed, '@') ? admin_find_user(client, typed, err) : NULL;
+    bool is_user = typed && strchr(typed, '@');
+    AUTO_JSON json_t *org = is_user ? NULL : admin_find_org(client, typed, err);
+    AUTO_JSON json_t *user = is_user ? admin_find_user(client, typed, err) : NULL;
 
     return org || user
                ? xasprintf("%s/%s", org ? "orgs" : "users", json_get_text(org ?: user, "id"))
@@ -43,7 +44,7 @@ static bool assign(json_t *quota, const char *assignment, Error **err)
             err, ERR_INVALID,
             "%s: expected a whole number or none; stored_bytes also takes K, M, G and T",
             assignment);
-    return json_object_set_new(quota, key, json_integer((json_int_t)(number << shift))) == 0;
+    return json_object_set_new(quota, key, json_integer((json_int_t)number << shift)) == 0;
 }
 
 static json_t *amount_cell(const json_t *amounts, const char *key)

@@ -2,6 +2,7 @@
 #include <ctype.h>
 
 #include "api/admin/routes.h"
+#include "api/admin/service_routes.h"
 #include "api/internal.h"
 #include "api/space/documents.h"
 #include "api/space/space.h"
@@ -13,6 +14,7 @@ static int set_up(void **state)
     served_start(NULL, 0);
     space_add_routes(served.api, NULL);
     admin_add_egress_routes(served.api, NULL);
+    admin_add_node_routes(served.api, NULL);
     return 0;
 }
 

@@ -121,8 +121,10 @@ static inline int64_t scratch_count(const char *table)
     do {                                                                                           \
         AUTO_ERROR Error *failure = NULL;                                                          \
         Error **err = &failure;                                                                    \
-        if (!(call))                                                                               \
+        if (!(call)) {                                                                             \
             fail_msg("%s: %s", #call, failure ? failure->text : "no cause");                       \
+            abort(); /* tells the analyzer what cmocka does not */                                 \
+        }                                                                                          \
     } while (0)
 
 #define assert_eventually(condition)                                                               \
