@@ -28,7 +28,7 @@ MARKERS = (
     "lacks(*capabilities): runs only on a runtime that declares none of these",
     "runtime_independent: gives the same whichever runtime is under test",
     "lengthy: takes a minute or more under emulation, so that --sample leaves it out",
-    "single_host: looks at what a node does not have, so that --cluster leaves it out",
+    "single_host: counts on one address or on local records, so that --cluster leaves it out",
 )
 SAMPLE_STRIDE = 4
 

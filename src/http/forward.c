@@ -13,6 +13,8 @@
 
 #define PIECE_MAX ((size_t)(64 * KIB))
 
+enum { TICK_MS = 250 };
+
 typedef struct {
     HttpRequest *request;
     Forwarding *how;
@@ -146,6 +148,19 @@ static bool has_failed(Error **err)
     return error_set(err, ERR_UNAVAILABLE, "it did not finish its reply");
 }
 
+/* A write to a client that does not read would miss a reset, as after a revocation. */
+static bool is_reset_while_stalled(const Passage *passage)
+{
+    struct pollfd both[] = { { .fd = passage->request->socket->fd, .events = POLLOUT },
+                             { .fd = passage->how->peer->fd } };
+    int64_t deadline = deadline_in(passage->how->stall / 2);
+
+    while (poll(both, COUNT_OF(both), TICK_MS) <= 0 && clock_monotonic() < deadline &&
+           !http_is_stopping(passage->request))
+        continue;
+    return !both[0].revents && both[1].revents & POLLERR;
+}
+
 static int take_reply(Passage *passage, Error **err)
 {
     Socket *peer = passage->how->peer;
@@ -159,6 +174,10 @@ static int take_reply(Passage *passage, Error **err)
         ReplyEvent event = is_last && peer->is_broken
                                ? REPLY_BROKEN
                                : reply_parser_next(passage->reply, &peer->input, is_last, &piece);
+        if (event == REPLY_DATA && is_reset_while_stalled(passage)) {
+            passage->request->write_failed = true; /* a reset stays a reset */
+            event = REPLY_BROKEN;
+        }
         if (event == REPLY_HEAD)
             begin_reply(passage);
         else if (event == REPLY_DATA && !http_stream_write(passage->request, piece))
@@ -289,6 +308,7 @@ bool http_forward(HttpRequest *request, Forwarding *how, Error **err)
         pass_raw(&passage);
     how->is_reusable &= is_whole && passage.has_whole_request && !passage.outgoing.len &&
                         !passage.client_has_closed && !how->peer->input.len;
+    request->parser.wants_keep_alive &= is_whole;
     buffer_free(&passage.outgoing);
     if (!is_whole && !http_has_replied(request) && !(err && *err))
         error_fill(err, ERR_UNAVAILABLE, "the client has gone");

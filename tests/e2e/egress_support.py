@@ -268,8 +268,7 @@ ACCESS_DENIED = bytes([21, 3, 3, 0, 2, 2, 49])
 
 def gateway_pid(server: Server) -> int:
     def find() -> int | None:
-        (launcher,) = host.children(server.pid)
-        for pid in host.children(launcher):
+        for pid in (each for child in host.children(server.pid) for each in host.children(child)):
             with contextlib.suppress(OSError):
                 if host.status(pid)["Name"] == "berth-gateway" and host.is_alive(pid):
                     return pid

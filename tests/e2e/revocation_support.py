@@ -84,7 +84,7 @@ class Held:
     def await_end(self, timeout: float = TIMEOUT) -> None:
         with contextlib.suppress(TimeoutError):
             wait_until(lambda: self.ended() == set(self.sockets), "their end", timeout)
-        assert self.ended() == set(self.sockets)
+        assert not (still_open := set(self.sockets) - self.ended()), still_open
 
 
 def bearer(token: str | None) -> Json:

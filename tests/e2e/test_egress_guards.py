@@ -310,6 +310,7 @@ def test_a_neighbour(egress_server, under):
         stream.close()
 
 
+@pytest.mark.single_host
 def test_the_host_is_blocked_until_permitted_and_the_api_for_good(reconfigure, internet):
     api_port = free_port(HOST)
     flags = [*internet.flags, "--listen", f"{HOST}:{api_port}", "--allow-plain-http"]

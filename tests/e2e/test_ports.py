@@ -201,6 +201,7 @@ def test_a_fork_has_no_open_port(site):
     door.get().expect(200)
 
 
+@pytest.mark.single_host
 def test_ports_and_sessions_outlast_the_server(site):
     public, proxy = site.open("public"), site.proxy()
     ports = site.ports()

@@ -26,6 +26,7 @@ def outsider(site):
     return site.server.new_organization()
 
 
+@pytest.mark.single_host
 def test_opening_and_closing(site, outsider):
     key = new_key()
     opened = site.change(4000, "open", key=key).expect(200)["exposure"]
@@ -69,6 +70,7 @@ def test_strangers_leave_room_for_the_owner(site):
     wait_until(lambda: site.proxy().get().status == 200, "the connections' end")
 
 
+@pytest.mark.single_host
 def test_tls_reaches_a_host_name(site, tmp_path):
     door, file = site.open("private"), tmp_path / "body"
     entry = f"/?berth_token={site.proxy().token}"

@@ -70,7 +70,7 @@ static json_t *describe(const SandboxView *view)
     static const char *const kept[] = {
         "name",       "state",           "failure_reason", "metadata",  "parent_id",
         "template",   "template_digest", "isolation",      "resources", "effective_resources",
-        "created_at", "idle_timeout",    "idle_action",
+        "created_at", "idle_timeout",    "idle_action",    "node",      "durable_at",
     };
     const SandboxRecord *record = &view->record;
     AUTO_JSON json_t *sandbox = sandbox_view(view);
