@@ -141,7 +141,7 @@ class Postgres:
         def is_ready() -> bool:
             if process.poll() is not None:
                 raise RuntimeError(f"PostgreSQL ended:\n{self.log.read_text()}")
-            return _libpq().PQping(self.local_url().encode()) == 0
+            return bool(_libpq().PQping(self.local_url().encode()) == 0)
 
         wait_until(is_ready, "PostgreSQL to start")
 

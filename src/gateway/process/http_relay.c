@@ -224,6 +224,17 @@ static void change_protocols(Exchange *exchange)
         relay_bytes(connection);
 }
 
+/* A cut resets the server's side first, which must not reach the guest as an orderly end. */
+static void end_guests_input(Connection *connection)
+{
+    pthread_mutex_lock(&connection->tenant->lock);
+    bool is_cut = connection->is_cut;
+    pthread_mutex_unlock(&connection->tenant->lock);
+
+    if (!is_cut)
+        leg_end_output(&connection->guest, &connection->upstream);
+}
+
 /* A server that answers early often resets the connection. The guest gets that reset only where it
  * could not otherwise tell a whole reply from a part. */
 static void close_after_reply(Exchange *exchange)
@@ -234,7 +245,7 @@ static void close_after_reply(Exchange *exchange)
         !(exchange->reply && reply_parser_length(exchange->reply, &(uint64_t){ 0 })))
         return;
     connection->upstream.is_broken = false;
-    leg_end_output(&connection->guest, &connection->upstream);
+    end_guests_input(connection);
     leg_linger(&connection->guest);
 }
 
@@ -251,7 +262,7 @@ static bool relay_request(Connection *connection)
     if (result == PARSE_FAILED)
         return refuse_syntax(connection, exchange.request.problem);
     if (result == PARSE_MORE) {
-        leg_end_output(&connection->guest, &connection->upstream);
+        end_guests_input(connection);
         return false;
     }
     if (!judge_request(&exchange) || !queue_head(&exchange, buffer_bytes(&early)) ||
