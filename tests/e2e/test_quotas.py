@@ -155,8 +155,9 @@ def test_snapshots_and_output_are_stored_bytes(team):
     failure(sandbox.try_action("checkpoint", fullest()), "quota_exceeded")
     assert [each["id"] for each in sandbox.api.items("/v1/snapshots")] == [saved]
     sandbox.run("head -c 2097152 /dev/zero").check()
-    another = sandbox.api.post(f"{sandbox.path}/commands", command_body("true"), key=True)
-    assert_refused(another, "stored_bytes")
+    ask = partial(sandbox.api.post, f"{sandbox.path}/commands", command_body("true"), key=True)
+    wait_until(lambda: ask().status == 429, "the sandbox's node to know the quota")
+    assert_refused(ask(), "stored_bytes")
 
     sandbox.delete()
     assert team.usage()["used"] == NOTHING | {"stored_bytes": size}
