@@ -143,7 +143,7 @@ static int64_t draw_time(uint64_t *seed)
 
 static void draw_policy(uint64_t *seed, Policy *policy)
 {
-    policy->rests_by_default = seeded_below(seed, 2);
+    *policy = (Policy){ .rests_by_default = seeded_below(seed, 2) };
     policy->wakes_on_access = seeded_below(seed, 2);
     policy->wakes_on_command = seeded_below(seed, 2);
     policy->stage_count = seeded_below(seed, seeded_below(seed, 8) ? 6 : POLICY_STAGES_MAX + 1);
