@@ -36,7 +36,7 @@ deb: console
 	@scripts/build berth.1
 	@scripts/deb
 
-test: SAMPLE = --sample
+test: E2E = scripts/test-sample
 test: test-unit test-cluster-short test-e2e
 
 test-unit:
@@ -50,7 +50,7 @@ test-e2e: console
 	@scripts/setup build run test python images clients
 	@scripts/build
 	@scripts/as-root build/berth init seed code-interpreter-v1
-	@scripts/as-root scripts/test-e2e '$(or $(RUNTIMES),container qemu)' $(SAMPLE) $(PYTEST_ARGS)
+	@scripts/as-root $(or $(E2E),scripts/test-e2e '$(or $(RUNTIMES),container qemu)') $(PYTEST_ARGS)
 
 test-cluster: console
 	@scripts/setup build run test python images clients postgres

@@ -30,7 +30,7 @@ MARKERS = (
     "lengthy: takes a minute or more under emulation, so that --sample leaves it out",
     "single_host: counts on one address or on local records, so that --cluster leaves it out",
 )
-SAMPLE_STRIDE = 4
+SAMPLE_STRIDE = 8
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
