@@ -132,6 +132,10 @@ class Live:
         body = {"name": "live", "allowed_surfaces": ["native"]}
         return self.create(f"{ADMIN}/orgs/{self.own_org}/api-keys", body)["api_key"]["id"]
 
+    def make_node_id(self) -> str:
+        """A single host has none, so this is only well formed."""
+        return self.own_org
+
     def make_login(self) -> Json:
         email = self.new_user(self.own_org, password=PASSWORD)["email"]
         return {"email": email, "password": PASSWORD}

@@ -120,7 +120,9 @@ def test_no_reply_is_a_server_error_or_breaks_the_document(own_server, document,
         for method in item.keys() - {"parameters"}
     }
     assert [reply for reply in replies if reply[1] >= 500] == []
-    assert operations - {label for label, status in replies if status < 300} == {NEEDS_A_VM}
+    of_a_node = {label for label in operations if "{node_id}" in label}
+    succeeded = {label for label, status in replies if status < 300}
+    assert operations - succeeded == {NEEDS_A_VM, *of_a_node}
     assert [NEEDS_A_VM, 412] in replies
 
 
