@@ -9,11 +9,14 @@
 static bool check_sandbox(const ApiCall *call, Service *service, const char *text, Error **err)
 {
     bool is_e2b = call->route->access == API_E2B_KEY;
+    AUTO_ERROR Error *failure = NULL;
     Id id;
 
     if (!e2b_parse_id(is_e2b ? text : text_after(text, SANDBOX_PREFIX), &id) ||
-        !sandboxes_is_hidden(service, AUDIENCE_OF(call->caller), id))
+        !sandboxes_is_hidden(service, AUDIENCE_OF(call->caller), id, &failure))
         return true;
+    if (failure)
+        return error_move(err, &failure);
     return is_e2b ? error_set(err, ERR_NOT_FOUND, "the sandbox %.64s was not found", text)
                   : error_set(err, ERR_NOT_FOUND, "no such sandbox");
 }
@@ -22,11 +25,15 @@ static bool check_operation(const ApiCall *call, Service *service, const char *t
 {
     AUTO_OPERATION_RECORD OperationRecord operation = { 0 };
     Id id = id_of(text_after(text, OPERATION_PREFIX));
+    AUTO_ERROR Error *failure = NULL;
 
-    return !id_is_set(id) ||
-           (operations_get(service, call->caller.org_id, id, 0, &operation, err) &&
-            (!sandboxes_is_hidden(service, AUDIENCE_OF(call->caller), operation.sandbox_id) ||
-             error_set(err, ERR_NOT_FOUND, "no such operation")));
+    if (!id_is_set(id))
+        return true;
+    if (!operations_get(service, call->caller.org_id, id, 0, &operation, err))
+        return false;
+    if (!sandboxes_is_hidden(service, AUDIENCE_OF(call->caller), operation.sandbox_id, &failure))
+        return true;
+    return failure ? error_move(err, &failure) : error_set(err, ERR_NOT_FOUND, "no such operation");
 }
 
 bool tenant_check(ApiCall *call, void *service, Error **err)

@@ -132,7 +132,7 @@ bool sandboxes_recall(Service *service, Id org_id, Id id, SandboxView *out, Erro
     return record_from_row(sandbox_members, row, "sandbox", &out->record, err);
 }
 
-bool sandboxes_is_hidden(Service *service, Audience audience, Id id)
+bool sandboxes_is_hidden(Service *service, Audience audience, Id id, Error **err)
 {
     AUTO_SANDBOX Sandbox *sandbox = registry_get(service, id);
     AUTO_SANDBOX_RECORD SandboxRecord record = { 0 };
@@ -144,9 +144,12 @@ bool sandboxes_is_hidden(Service *service, Audience audience, Id id)
     json_t *row =
         db_row(service->db, &failure, "SELECT doc FROM sandboxes WHERE id = ? AND org_id = ?",
                DB_ID(id), DB_ID(audience.org_id));
-    return record_from_row(sandbox_members, row, "sandbox", &record, &failure)
-               ? !id_equal(record.owner_id, audience.owner_id)
-               : failure->kind != ERR_NOT_FOUND;
+    if (record_from_row(sandbox_members, row, "sandbox", &record, &failure))
+        return !id_equal(record.owner_id, audience.owner_id);
+    if (failure->kind == ERR_NOT_FOUND)
+        return false;
+    error_move(err, &failure);
+    return true;
 }
 
 static json_t *read_page(Service *service, const Audience *audience, Id before, Error **err)

@@ -50,8 +50,8 @@ bool sandboxes_get(Service *service, Id org_id, Id id, SandboxView *out, Error *
 bool sandboxes_find_owner(Service *service, Id id, Id *org_id);
 Id sandboxes_search(Service *service, bool (*fits)(Id id, void *context), void *context);
 /* Whether it is the audience's organization's, and yet not for the audience to see. Also once
- * deleted. */
-bool sandboxes_is_hidden(Service *service, Audience audience, Id id);
+ * deleted. Where the records cannot tell, it is, and `err` says why. */
+bool sandboxes_is_hidden(Service *service, Audience audience, Id id, Error **err);
 /* The variables that each of its commands gets. */
 json_t *sandboxes_environment(Service *service, const SandboxRecord *record);
 /* Also a deleted one, for as long as its record is kept. */

@@ -72,10 +72,12 @@ static bool check_token(ApiCall *call, const PortRequest *port, const char *toke
         return auth_attach_find(call->auth, token, &grant, err) &&
                api_admit_derived(call, grant.credential_id, err) &&
                load_session(call, port, grant.session_id, session, err);
+    AUTO_ERROR Error *failure = NULL;
     return api_admit(call, token, SURFACE_NATIVE, err) &&
            ((id_equal(call->caller.org_id, port->org_id) &&
-             !sandboxes_is_hidden(call->context, AUDIENCE_OF(call->caller), port->sandbox_id)) ||
-            is_for_other_port(err));
+             !sandboxes_is_hidden(call->context, AUDIENCE_OF(call->caller), port->sandbox_id,
+                                  &failure)) ||
+            (failure ? error_move(err, &failure) : is_for_other_port(err)));
 }
 
 /* All sandboxes are one site to a browser, so SameSite does not keep one's page from using the
