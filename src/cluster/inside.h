@@ -42,6 +42,8 @@ json_t *placement_survey(Cluster *cluster, Error **err);
 bool placement_choose(void *cluster, const Needs *needs, Id *node, Error **err);
 /* Whether it could run that at all. */
 bool placement_suits(const json_t *node, const Needs *needs);
+/* With the lock. The highest gets the sandbox. */
+double placement_score(const Cluster *cluster, const json_t *node, const Needs *needs);
 
 /* notices.c */
 void notices_listen(Cluster *cluster);

@@ -72,7 +72,7 @@ static int64_t placed_on(const Cluster *cluster, const json_t *node)
     return json_get_int(json_object_get(cluster->placed_mib, json_get_text(node, "id")), "mib");
 }
 
-static double score(const Cluster *cluster, const json_t *node, const Needs *needs)
+double placement_score(const Cluster *cluster, const json_t *node, const Needs *needs)
 {
     const json_t *doc = json_object_get(node, "doc");
     Id id = json_get_id(node, "id");
@@ -105,7 +105,7 @@ static Id choose(Cluster *cluster, const Needs *needs)
         const json_t *node = json_array_get(cluster->nodes, i);
         if (!may_take(cluster, node, needs))
             continue;
-        double its_score = score(cluster, node, needs);
+        double its_score = placement_score(cluster, node, needs);
         if (!best || its_score > best_score) {
             best = node;
             best_score = its_score;

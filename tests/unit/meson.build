@@ -14,6 +14,7 @@ unit_folders = [
   'gateway',
   'auth',
   'sandbox',
+  'cluster',
   'api',
   'cli',
 ]
