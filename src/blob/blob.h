@@ -1,5 +1,5 @@
 /* Named bundles of sparse files in an S3 bucket, with their index in the database. Any thread of
- * any node may call. docs/object-store.md has the formats, and why collection is safe.
+ * any node may call. docs/internals.md has the formats, and why collection is safe.
  *
  * An outage is ERR_UNAVAILABLE, and so is a refusal by the bucket, which loses nothing either.
  * Calls that reach the bucket must not be made in a transaction. */

@@ -1,4 +1,4 @@
-/* What the host and a guest's agent say to each other. docs/link.md has the rules.
+/* What the host and a guest's agent say to each other. docs/internals.md has the rules.
  *
  * The link is disposable: processes and unacknowledged output live in the agent, every request
  * may be repeated, and output resumes by offset. Snapshots hold old agents, so the numbers here

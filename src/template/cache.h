@@ -1,5 +1,5 @@
 /* The cache directory, which several versions of Berth may share at once. Whatever has its final
- * name is complete and never changes, so only builders lock. docs/cache.md has the layout. */
+ * name is complete and never changes, so only builders lock. docs/architecture.md lists it. */
 #pragma once
 
 #include "base/error.h"

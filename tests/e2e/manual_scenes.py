@@ -12,7 +12,7 @@ SKIPPED = {
     r"berth runtime install fc": "it needs a release of Firecracker; see test_runtime_install.py",
     r"python my_agent\.py": "it is the reader's own program",
     r"^(docker|helm|kind|psql) |\bkubectl ": "it needs a server that is not the test's",
-    r"deploy/kind/|BERTH_DATABASE=|>cluster-key": "it sets up a cluster; see tests/cluster/",
+    r"deploy/kind/|>cluster-key": "it sets up a cluster; see tests/cluster/",
 }
 
 # A command that matches is given to this function of SHELL_FUNCTIONS, which plays the user.
@@ -93,9 +93,11 @@ SCENES = {
         echo 'import pandas; pandas.read_csv("sales.csv").plot()' >report.py""",
         "printed ^42; printed '^2$'; test -s charts/result-1.png",
     ),
-    "docs/dockerfile.md": Scene(BUILD_CONTEXT, "berth run --template app env | grep BUILT=v2"),
     "docs/e2b.md": Scene(after='curl -fsS -H "X-API-Key: $E2B_API_KEY" "$E2B_API_URL/sandboxes"'),
-    "docs/egress.md": Scene("berth create --name web", "berth policy web | grep example.net"),
+    "docs/egress.md": Scene(
+        "berth create --name web; TOKEN=made-up",
+        "berth policy web | grep example.net; berth secret ls | grep example-api",
+    ),
     "docs/files.md": Scene(
         """ID=$(berth create)
         mkdir -p build project/build; echo built >project/build/program; echo 1,2 >data.csv
@@ -104,8 +106,8 @@ SCENES = {
     ),
     "docs/identity.md": Scene(
         "berth create",
-        """key=$(grep . "$TRANSCRIPT" | tail -n 2 | head -n 1)
-        SPACE_API_TOKEN=$key berth ls --json | jq -e 'length == 0'""",
+        """SPACE_API_TOKEN=${key:?} berth ls --json | jq -e 'length == 0'
+        berth admin quota root | grep 131072""",
     ),
     "docs/lifecycle.md": Scene(
         API,
@@ -131,11 +133,10 @@ SCENES = {
         flags=("--domain", "sandboxes.example.net"),
     ),
     "docs/quickstart.md": Scene(after='test -z "$(berth ls -aq)"', saves_memory=True),
-    "docs/quotas.md": Scene(after="berth admin quota root | grep 131072"),
-    "docs/secrets.md": Scene("TOKEN=made-up", "berth secret ls | grep example-api"),
     "docs/templates.md": Scene(
         BUILD_CONTEXT,
         """berth run --template tools busybox true
-        berth exec $(berth ls -q) curl -s localhost:8000 | grep 'from app'""",
+        berth exec $(berth ls -q) curl -s localhost:8000 | grep 'from app'
+        berth run --template app env | grep BUILT=v2""",
     ),
 }

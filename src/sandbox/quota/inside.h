@@ -1,4 +1,4 @@
-/* Quotas, for src/sandbox/ alone. docs/quotas.md says what counts. */
+/* Quotas, for src/sandbox/ alone. docs/identity.md says what counts. */
 #pragma once
 
 #include "sandbox/core.h"
