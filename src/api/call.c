@@ -81,7 +81,7 @@ char *api_socket_protocol(const ApiCall *call)
     return offered_protocol(call, false) ?: offered_protocol(call, true);
 }
 
-bool api_idempotency_key(const ApiCall *call, const char **out, Error **err)
+static bool api_idempotency_key(const ApiCall *call, const char **out, Error **err)
 {
     const char *key = http_header(call->http, "Idempotency-Key");
     size_t len = 0;

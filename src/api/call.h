@@ -37,10 +37,9 @@ bool api_body_from(ApiCall *call, Bytes text, Fields *out, Error **err);
 /* No body, or an empty one, reads as {}. */
 bool api_body_optional(ApiCall *call, Fields *out, Error **err);
 
-/* Absent or invalid is ERR_INVALID. */
-bool api_idempotency_key(const ApiCall *call, const char **out, Error **err);
-/* That key, scoped to the caller's organization, federated owner and route, for `request` (which
- * may be NULL) together with the path's parameters. Members that are null count as omitted. */
+/* The Idempotency-Key, scoped to the caller's organization, federated owner and route, for
+ * `request` (which may be NULL) together with the path's parameters. Members that are null count as
+ * omitted. An absent or invalid key is ERR_INVALID. */
 bool api_idempotency(const ApiCall *call, const json_t *request, Idempotency *out, Error **err);
 
 /* The duration in `Prefer: wait=SECONDS`, at most API_WAIT_MAX; 0 if there is none. */

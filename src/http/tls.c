@@ -141,13 +141,6 @@ bool tls_is_out_of_date(Tls *tls)
     return X509_cmp_timeframe(NULL, X509_get0_notBefore(leaf), X509_get0_notAfter(leaf)) != 0;
 }
 
-void tls_free(Tls *tls)
-{
-    if (tls)
-        SSL_CTX_free(tls->context);
-    free(tls);
-}
-
 SSL *tls_begin(Tls *tls, int fd)
 {
     LOCK_SCOPE(&tls->lock);

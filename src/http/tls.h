@@ -20,7 +20,6 @@ Tls *tls_new_shared(const uint8_t key[TLS_KEY_SIZE], Error **err);
 bool tls_replace(Tls *tls, Bytes chain, Bytes key, Error **err);
 /* Whether the certificate's time has not begun, or is over. */
 bool tls_is_out_of_date(Tls *tls);
-void tls_free(Tls *tls);
 
 /* One end of a connection, before its handshake; or NULL. */
 SSL *tls_begin(Tls *tls, int fd);

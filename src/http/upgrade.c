@@ -22,7 +22,8 @@ bool http_list_next(Bytes *list, Bytes *item)
     return true;
 }
 
-bool http_header_lists(const HttpRequest *request, const char *name, const char *word)
+/* Whether a header of that name lists `word`, in any case. */
+static bool http_header_lists(const HttpRequest *request, const char *name, const char *word)
 {
     const char *value;
     Bytes item;

@@ -9,8 +9,6 @@ enum { HTTP_WAIT_OTHERS_MAX = 4 };
 
 /* Consumes the next item of a header's comma-separated list. */
 bool http_list_next(Bytes *list, Bytes *item);
-/* Whether a header of that name lists `word`, in any case. */
-bool http_header_lists(const HttpRequest *request, const char *name, const char *word);
 
 /* Whether the client asks for that protocol. With NULL, for any. */
 bool http_wants_upgrade(const HttpRequest *request, const char *protocol);

@@ -62,11 +62,6 @@ int64_t disk_volume_room(const Runtime *runtime)
                : 0;
 }
 
-bool disk_volume_has_room(const Runtime *runtime)
-{
-    return disk_volume_room(runtime) >= DISK_LEAST_ROOM;
-}
-
 bool disk_volume_make_room(const Runtime *runtime, Error **err)
 {
     return disk_volume_make_extra_room(runtime, 0, err);

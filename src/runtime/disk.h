@@ -21,7 +21,6 @@ bool disk_copy(const Runtime *runtime, Id from, Id to, Error **err);
 bool disk_remove(const Runtime *runtime, Id id, Error **err);
 /* In bytes. */
 int64_t disk_volume_room(const Runtime *runtime);
-bool disk_volume_has_room(const Runtime *runtime);
-/* The same, after taking what the host can give. A refusal is ERR_CAPACITY. */
+/* Whether guests can write, after taking what the host can give. A refusal is ERR_CAPACITY. */
 bool disk_volume_make_room(const Runtime *runtime, Error **err);
 bool disk_volume_make_extra_room(const Runtime *runtime, int64_t extra, Error **err);

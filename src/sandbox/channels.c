@@ -244,12 +244,6 @@ bool channel_is_served(Channel *channel)
     return channel->sandbox->admits;
 }
 
-void channel_fail(Channel *channel, const Error *cause)
-{
-    LOCK_SCOPE(&channel->sandbox->lock);
-    channel_set_failure(channel, cause);
-}
-
 int channel_rearm(Channel *channel)
 {
     LOCK_SCOPE(&channel->sandbox->lock);

@@ -49,8 +49,6 @@ bool channel_has_delivered_end(Channel *channel);
 bool channel_drain(Channel *channel, int64_t deadline, Error **err);
 /* False while the sandbox is paused, asleep or being saved, when silence is no fault. */
 bool channel_is_served(Channel *channel);
-/* Makes every call fail with this cause, from any thread. */
-void channel_fail(Channel *channel, const Error *cause);
 
 /* For poll: readable if anything has changed since the last call. So call this, then read and
  * write until that would wait, then poll. The channel owns the descriptor. */

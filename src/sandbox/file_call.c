@@ -263,7 +263,7 @@ static bool transmit(FileCall *call, Bytes data, Error **err)
     return true;
 }
 
-bool file_call_flush(FileCall *call, Error **err)
+static bool file_call_flush(FileCall *call, Error **err)
 {
     bool is_sent = transmit(call, buffer_bytes(&call->output), err);
 

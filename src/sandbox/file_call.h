@@ -28,8 +28,6 @@ void file_call_close(FileCall **call);
 /* Records gather until there are enough, or the next receive. FILE_DATA may be of any length. Fails
  * with the worker's failure as soon as there is one. */
 bool file_call_send(FileCall *call, const FileRecord *record, Error **err);
-/* Sends what has gathered. */
-bool file_call_flush(FileCall *call, Error **err);
 
 /* The next record, which lasts until the next call. It is of that type or, with `or_end`, a
  * FILE_END. A FILE_FAILURE becomes the error. */

@@ -12,7 +12,6 @@ enum { INPUT_WAITING_MAX = 1 * MIB, INPUT_PIECES_MAX = 4096 };
 /* For a command that runs and takes input. ERR_NOT_FOUND if its process has just gone. */
 Input *input_open(Service *service, const CommandRecord *command, Error **err);
 void input_close(Input **input);
-#define AUTO_INPUT __attribute__((cleanup(input_close)))
 
 /* How many bytes the process had been given before this was opened. */
 uint64_t input_origin(const Input *input);

@@ -21,7 +21,8 @@ typedef enum {
 /* Makes it end that long from now. One that does not run is ERR_CONFLICT. */
 bool leases_set(Service *service, Id org_id, Id id, int64_t timeout, LeaseChange how, Error **err);
 bool leases_set_retention(Service *service, Id org_id, Id id, int64_t retention, Error **err);
-/* Ends a run that an eviction or a failure has cut short, as a pause would have. */
+/* Ends a run that an eviction or a failure has cut short, as a pause would have. From then on only
+ * its policy lets an access wake it. */
 bool leases_give_up(Service *service, Id org_id, Id id, Error **err);
 
 /* For this folder: */

@@ -106,9 +106,6 @@ class S3:
                 return sizes
             sizes.update((key, int(size)) for key, size in found)
 
-    def bytes_in(self, bucket: str) -> int:
-        return sum(self.objects(bucket).values())
-
     def start(self) -> None:
         """Returns once it serves requests."""
         environment = {

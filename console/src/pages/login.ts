@@ -6,7 +6,7 @@ import { type Child, h } from "../ui/dom";
 import { form, input } from "../ui/form";
 import { toast } from "../ui/toast";
 
-export function passwordField(label: string, name: string, age: "current" | "new"): Child {
+function passwordField(label: string, name: string, age: "current" | "new"): Child {
   return input(label, name, { type: "password", required: true, autocomplete: `${age}-password` });
 }
 

@@ -22,8 +22,6 @@ Handler space_create_process_session, space_create_terminal_session, space_list_
 bool space_create_session(ApiCall *call, SessionRecord *wanted, Error **err);
 /* session_attach.c */
 Handler space_session_events, space_session_attach;
-/* The route's {session_id}, once its token has been checked. */
-bool space_find_session(ApiCall *call, SessionRecord *out, Error **err);
 /* snapshot_routes.c */
 Handler space_list_snapshots, space_get_snapshot, space_delete_snapshot;
 /* inspect_routes.c */

@@ -26,7 +26,8 @@ static const struct {
     [SESSION_PORT] = { .socket = tcp_socket_serve, .shares_socket = true },
 };
 
-bool space_find_session(ApiCall *call, SessionRecord *out, Error **err)
+/* The route's {session_id}, once its token has been checked. */
+static bool space_find_session(ApiCall *call, SessionRecord *out, Error **err)
 {
     return sessions_get(call->context, call->caller.org_id, (Id){ 0 }, call->session_id, out,
                         err) &&

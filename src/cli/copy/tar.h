@@ -38,4 +38,3 @@ bool tar_writer_begin(TarWriter *writer, const char *name, const struct stat *st
 bool tar_writer_add(TarWriter *writer, Bytes data, Error **err);
 bool tar_writer_end(TarWriter *writer, Error **err);
 void tar_writer_free(TarWriter *writer);
-#define AUTO_TAR_WRITER __attribute__((cleanup(tar_writer_free)))

@@ -92,7 +92,7 @@ static bool passes(Key key, const char *value, const json_t *sandbox)
     return text_equal(json_get_text(sandbox, keys[key]), value);
 }
 
-bool filters_match(const TextList *filters, const json_t *sandbox)
+static bool filters_match(const TextList *filters, const json_t *sandbox)
 {
     unsigned asked = 0;
     unsigned passed = 0;

@@ -6,6 +6,5 @@
 
 bool filters_check(const TextList *filters, Error **err);
 bool filters_mention(const TextList *filters, const char *key);
-bool filters_match(const TextList *filters, const json_t *sandbox);
 /* The sandboxes that pass, the newest first. NULL on failure. */
 json_t *filters_list(Client *client, const TextList *filters, Error **err);

@@ -82,13 +82,6 @@ bool vault_open(Service *service, const BlobConfig *config, Error **err)
     return thread_start("vault", tend, service, NULL, err);
 }
 
-int64_t vault_durable_at(Service *service, Id id)
-{
-    AUTO_JSON json_t *found =
-        service->vault && id_is_set(id) ? blob_find(service->vault->store, id.text, NULL) : NULL;
-    return json_get_int(found, "stored_at");
-}
-
 void vault_write_metrics(Service *service, Buffer *out)
 {
     if (service->vault)

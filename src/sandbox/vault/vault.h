@@ -33,7 +33,5 @@ bool vault_fetch_journals(Service *service, Id sandbox, Error **err);
 /* What was stored under that id, or is being stored. Call it after the commit that lets go of the
  * thing. A snapshot or a disk cannot be stored again. An outage or a crash only delays it. */
 void vault_drop(Service *service, Id id);
-/* 0 if it is not in the object store, or if that cannot be told now. */
-int64_t vault_durable_at(Service *service, Id id);
 
 void vault_write_metrics(Service *service, Buffer *out);

@@ -10,12 +10,14 @@
 /* What an entry costs at least, so that a flood of empty files is a bomb too. */
 enum { BLOCK = 256 << 10, ENTRY_COST = 4096, ID_MAX = 65535 };
 
-void archive_reader_free(struct archive **reader)
+static void archive_reader_free(struct archive **reader)
 {
     archive_free(TAKE(*reader));
 }
+#define AUTO_ARCHIVE __attribute__((cleanup(archive_reader_free)))
 
-bool archive_fail(struct archive *archive, Error **err)
+/* Always false. */
+static bool archive_fail(struct archive *archive, Error **err)
 {
     const char *text = archive_error_string(archive);
     int cause = archive_errno(archive);
@@ -24,7 +26,8 @@ bool archive_fail(struct archive *archive, Error **err)
                      cause == ENOSPC ? ": No space left on device" : "");
 }
 
-struct archive *archive_reader_open(int fd, bool is_raw, Error **err)
+/* A tar, or with `is_raw` any bytes, in any common compression. NULL on failure. */
+static struct archive *archive_reader_open(int fd, bool is_raw, Error **err)
 {
     AUTO_ARCHIVE struct archive *reader = archive_read_new();
 

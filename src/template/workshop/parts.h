@@ -18,13 +18,6 @@ bool workshop_refuse_size(int64_t limit, Error **err);
 
 /* archives.c */
 
-void archive_reader_free(struct archive **reader);
-#define AUTO_ARCHIVE __attribute__((cleanup(archive_reader_free)))
-
-/* A tar, or with `is_raw` any bytes, in any common compression. NULL on failure. */
-struct archive *archive_reader_open(int fd, bool is_raw, Error **err);
-/* Always false. */
-bool archive_fail(struct archive *archive, Error **err);
 /* Reads a tar to its end, refuses what cannot be unpacked safely, and takes its size from *room. */
 bool archive_inspect(int fd, int64_t limit, int64_t *room, Error **err);
 /* Into a new directory. With `is_root` it keeps owners, modes and attributes. */

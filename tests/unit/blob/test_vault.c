@@ -18,6 +18,12 @@ static Service *const here = &nodes[0].service;
 static Service *const there = &nodes[1].service;
 static uint64_t seed = 1;
 
+static int64_t durable_at(Service *service, Id id)
+{
+    AUTO_JSON json_t *found = blob_find(service->vault->store, id.text, NULL);
+    return json_get_int(found, "stored_at");
+}
+
 static void open_node(Node *node, const char *digest)
 {
     BlobConfig config = bucket_config();
@@ -161,14 +167,14 @@ static void snapshots_move_with_one_memory_file_and_their_template(void **state)
     void *result;
 
     assert_fails(vault_fetch_snapshot(there, ids[0], err), ERR_NOT_FOUND);
-    assert_int_equal(vault_durable_at(there, ids[0]), 0);
+    assert_int_equal(durable_at(there, ids[0]), 0);
     assert_works(vault_store_snapshot(here, ids[0], err));
     BlobCounts first = counts(here);
     assert_works(vault_store_snapshot(here, ids[1], err) &&
                  vault_store_snapshot(here, ids[1], err));
     assert_in_range(counts(here).sent_bytes - first.sent_bytes, 50 * KIB, 60 * KIB);
     assert_int_equal(counts(here).reused_bytes, first.reused_bytes);
-    assert_true(vault_durable_at(there, ids[0]) > 0);
+    assert_true(durable_at(there, ids[0]) > 0);
     collect_later(here->vault->store);
 
     int64_t fetched = counts(there).fetched_bytes;
@@ -224,9 +230,9 @@ static void a_disk_moves_and_its_drop_outlasts_an_outage(void **state)
 
     assert_works(db_run(scratch.db, err, "ALTER TABLE blob_tombstones RENAME TO hidden"));
     vault_drop(there, id);
-    assert_true(vault_durable_at(here, id) > 0);
+    assert_true(durable_at(here, id) > 0);
     assert_works(db_run(scratch.db, err, "ALTER TABLE hidden RENAME TO blob_tombstones"));
-    assert_eventually(!vault_durable_at(here, id) && !count_names(there->vault->drops_dir));
+    assert_eventually(!durable_at(here, id) && !count_names(there->vault->drops_dir));
     assert_nothing_is_left();
 }
 

@@ -17,4 +17,3 @@ bool inflow_begin(Inflow *inflow, HttpRequest *http, Error **err);
 /* As http_body_next. */
 bool inflow_next(Inflow *inflow, Bytes *piece, Error **err);
 void inflow_free(Inflow *inflow);
-#define AUTO_INFLOW __attribute__((cleanup(inflow_free)))
