@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "api/base64.h"
 #include "api/space/session_views.h"
 #include "api/space/views.h"
 #include "http/stream.h"
@@ -32,8 +33,7 @@ bool process_send_output(EventSink *sink, const JournalEntry *entry, uint64_t se
     if (sink->websocket)
         buffer_printf(frame, "\"event_id\":%" PRIu64 ",", entry_id(entry->sequence));
     buffer_add_text(frame, "\"data_base64\":\"");
-    uint8_t *encoded = buffer_reserve(frame, (entry->data.len + 2) / 3 * 4);
-    buffer_commit(frame, (size_t)EVP_EncodeBlock(encoded, entry->data.data, (int)entry->data.len));
+    base64_encode(entry->data, frame);
     buffer_add_text(frame, "\"}");
     return sink_send_text(sink, type, entry_id(entry->sequence), buffer_bytes(frame));
 }

@@ -1,9 +1,9 @@
 /* Follows a command over a WebSocket, for input or a terminal. Input is kept until the server has
  * acknowledged it, so that a new connection can go on from where the command has got to. */
 #include <errno.h>
-#include <openssl/evp.h>
 #include <sys/eventfd.h>
 
+#include "api/base64.h"
 #include "cli/process/follower.h"
 #include "cli/process/tty.h"
 #include "cli/terminal.h"
@@ -39,9 +39,7 @@ static void send_input(Duplex *duplex, size_t from)
 
         buffer_printf(&frame, "{\"type\":\"input\",\"seq\":%lld,\"data_base64\":\"",
                       (long long)duplex->delivered + (long long)(from + len));
-        int encoded = EVP_EncodeBlock(buffer_reserve(&frame, (len + 2) / 3 * 4),
-                                      duplex->pending.data + from, (int)len);
-        buffer_commit(&frame, (size_t)encoded);
+        base64_encode((Bytes){ duplex->pending.data + from, len }, &frame);
         buffer_add_text(&frame, "\"}");
         websocket_send(duplex->uplink.websocket, WEBSOCKET_TEXT, buffer_bytes(&frame));
         from += len;

@@ -1,8 +1,8 @@
 #include <errno.h>
-#include <openssl/evp.h>
 #include <poll.h>
 #include <string.h>
 
+#include "api/base64.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "cli/interrupt.h"
@@ -88,28 +88,16 @@ bool follower_write(Follower *follower, int fd, Bytes data, Error **err)
     return true;
 }
 
-static bool decode_base64(const char *text, Buffer *out)
-{
-    size_t len = text ? strlen(text) : 0;
-    int decoded =
-        text ? EVP_DecodeBlock(buffer_reserve(out, len), (const uint8_t *)text, (int)len) : -1;
-
-    for (size_t i = 1; i <= 2 && i <= len && text[len - i] == '='; i++)
-        decoded--;
-    if (decoded >= 0)
-        buffer_commit(out, (size_t)decoded);
-    return decoded >= 0;
-}
-
 static bool on_output(Follower *follower, int fd, const json_t *frame, Error **err)
 {
+    const char *encoded = json_get_text(frame, "data_base64");
     int64_t seq = json_get_int(frame, "seq");
     AUTO_BUFFER Buffer data = { 0 };
 
     if (seq != follower->last_seq + 1 && !follower->only_reads)
         return error_set(err, ERR_INTERNAL, "output was lost: piece %lld follows piece %lld",
                          (long long)seq, (long long)follower->last_seq);
-    if (!decode_base64(json_get_text(frame, "data_base64"), &data))
+    if (!encoded || !base64_decode(bytes_of_text(encoded), &data))
         return error_set(err, ERR_INTERNAL, "the server sent output that is not base64");
     follower->last_seq = seq;
     if (!follower->collector)
