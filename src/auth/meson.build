@@ -2,6 +2,7 @@ auth_dep = declare_dependency(
   dependencies: store_dep,
   link_with: static_library(
     'auth',
+    'attach.c',
     'audit.c',
     'auth.c',
     'bootstrap.c',
@@ -12,6 +13,7 @@ auth_dep = declare_dependency(
     'login.c',
     'password.c',
     'revocation.c',
+    'rows.c',
     'throttle.c',
     'token.c',
     'user.c',
