@@ -101,12 +101,16 @@ bool leases_set(Service *service, Id org_id, Id id, int64_t timeout, LeaseChange
 
 bool lease_give_up(Sandbox *sandbox, Error **err)
 {
-    if (!sandbox->record.is_leased || sandbox->record.state == SANDBOX_RUNNING)
+    const SandboxRecord *record = &sandbox->record;
+
+    if (record->state == SANDBOX_RUNNING || (!record->is_leased && !record->evicted))
         return true;
 
     AUTO_SANDBOX_RECORD SandboxRecord draft = sandbox_draft(sandbox);
-    draft.is_leased = false;
-    draft.ends_at = draft.updated_at = clock_wall();
+    draft.updated_at = clock_wall();
+    if (draft.is_leased)
+        draft.ends_at = draft.updated_at;
+    draft.is_leased = draft.evicted = false;
     return sandbox_save(sandbox, &draft, DB_DURABLE, err);
 }
 

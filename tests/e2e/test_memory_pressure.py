@@ -91,7 +91,12 @@ def test_idlest_goes_first_and_wakes_on_access_once(reconfigure):
         error = server.api.get(f"{older.path}/processes").error(503, "capacity_unavailable")
         assert error["details"]["reason"] == "node_memory_capacity"
 
+        # Its owner's suspend needs no memory, and counts as if it had come first.
+        newer.action("suspend")
+        server.api.get(f"{newer.path}/processes").error(409, "conflict")
+
         reconfigure()
+        newer.action("wake")
         for each, keeper in keepers.items():
             keeper.assert_lives_in(each)
         older.action("suspend")

@@ -3,7 +3,7 @@
 #include "api/failure.h"
 #include "sandbox/isolation.h"
 
-enum { CONNECT_TIMEOUT = 300, SHORT_TIMEOUT = 15, EVICTIONS_MAX = 3 };
+enum { CONNECT_TIMEOUT = 300, SHORT_TIMEOUT = 15 };
 
 bool e2b_get(ApiCall *call, Error **err)
 {
@@ -99,21 +99,11 @@ bool e2b_pause(ApiCall *call, Error **err)
         return leases_give_up(call->context, call->caller.org_id, view.record.id, err) &&
                error_set(err, ERR_CONFLICT, "the sandbox is paused already");
 
-    Id id = view.record.id;
     OperationRecord rest = { .action = !keeps_memory                          ? ACTION_STOP
                                        : isolation_saves_memory(&view.record) ? ACTION_SUSPEND
                                                                               : ACTION_PAUSE,
                              .drops_memory = !keeps_memory };
-    /* To suspend one that is evicted changes nothing, and its timeout would go on. */
-    for (int tries = 0; tries < EVICTIONS_MAX; tries++) {
-        if ((view.record.evicted &&
-             !e2b_operate(call, id, (OperationRecord){ .action = ACTION_WAKE }, NULL, err)) ||
-            !e2b_operate(call, id, rest, NULL, err) || !e2b_sandbox(call, &view, err))
-            return false;
-        if (!view.record.evicted)
-            return api_reply_empty(call);
-    }
-    return error_set(err, ERR_CAPACITY, "the host is short of memory");
+    return e2b_operate(call, view.record.id, rest, NULL, err) && api_reply_empty(call);
 }
 
 static bool change_lease(ApiCall *call, int64_t timeout, LeaseChange how, Error **err)
