@@ -102,10 +102,20 @@ static bool check_login(const ApiCall *call, bool has_role, const char *role, Er
            error_set(err, ERR_FORBIDDEN, "this route needs the login token of %s", role);
 }
 
+static bool check_role(const ApiCall *call, Error **err)
+{
+    const Caller *caller = &call->caller;
+
+    if (call->route->access == API_ADMIN)
+        return check_login(call, caller->is_operator, "an admin of the managing organization", err);
+    if (call->route->access == API_ORG_ADMIN)
+        return check_login(call, caller->is_admin, "an admin", err);
+    return check_login(call, true, "a user", err);
+}
+
 static bool check_admin(ApiCall *call, Error **err)
 {
-    if (!check_management(call, err) ||
-        !check_login(call, call->caller.is_operator, "an admin of the managing organization", err))
+    if (!check_management(call, err) || !check_role(call, err))
         return false;
     api_audit_begin(call);
     return true;
@@ -164,10 +174,8 @@ static bool check_level(ApiCall *call, Error **err)
     case API_MANAGEMENT:
         return check_management(call, err);
     case API_LOGIN:
-        return check_management(call, err) && check_login(call, true, "a user", err);
     case API_ORG_ADMIN:
-        return check_management(call, err) &&
-               check_login(call, call->caller.is_admin, "an admin", err);
+        return check_management(call, err) && check_role(call, err);
     case API_ADMIN:
         return check_admin(call, err);
     case API_ATTACH:
@@ -184,4 +192,17 @@ bool access_check(ApiCall *call, Error **err)
 {
     const Api *api = call->api;
     return check_level(call, err) && (!api->check || api->check(call, api->check_context, err));
+}
+
+bool access_confirm(ApiCall *call, Error **err)
+{
+    Caller now;
+
+    if (!api_needs_login(call->route->access))
+        return true;
+    if (!auth_recall(call->auth, call->caller.credential_id, &now, err))
+        return false;
+    call->caller.is_admin = now.is_admin;
+    call->caller.is_operator = now.is_operator;
+    return check_role(call, err);
 }

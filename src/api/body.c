@@ -1,5 +1,6 @@
 #include "api/call.h"
 #include "api/headers.h"
+#include "api/internal.h"
 
 /* Anyone can make the server hold this much for each connection. */
 enum { PUBLIC_BODY_MAX = 64 * KIB };
@@ -94,7 +95,7 @@ static bool load(ApiCall *call, FieldNeed need, size_t max, Error **err)
     AUTO_BUFFER Buffer text = { 0 };
 
     if ((need == FIELD_REQUIRED && !check_type(call, err)) ||
-        !http_body_read(call->http, max, &text, err))
+        !http_body_read(call->http, max, &text, err) || !access_confirm(call, err))
         return false;
     if (text.len > 0)
         return check_type(call, err) && parse(buffer_bytes(&text), &call->body, err);

@@ -33,3 +33,5 @@ struct Api {
 void call_conclude(ApiCall *call, int status, const json_t *body);
 /* Checks the route's access level, and fills in the caller. */
 bool access_check(ApiCall *call, Error **err);
+/* Checks the caller's role again, after a wait whose length the client chose. */
+bool access_confirm(ApiCall *call, Error **err);

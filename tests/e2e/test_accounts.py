@@ -1,5 +1,6 @@
 """Users, roles, keys, and the limits on logins."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -15,6 +16,7 @@ from account_support import (
     try_login,
 )
 from contract import NO_SUCH_TEMPLATE
+from revocation_support import Held, bearer
 
 from harness import new_key
 
@@ -55,6 +57,31 @@ def test_an_admin_manages_the_users_of_their_organization(team):
     ):
         admin.patch(path, {"display_name": "lost", **wrong}).error(status, "invalid_request")
     assert team.operator.get(f"{ADMIN}/users/{person.id}").expect(200)["display_name"] == "<b>"
+
+
+def test_a_demotion_holds_for_requests_whose_body_comes_after_it(team):
+    body = {"email": new_email(), "password": PASSWORD, "role": "admin"}
+    person = Person(team.operator, team.operator.post(USERS, body).expect(201))
+    path = f"{USERS}/{person.id}"
+    key = {"name": "late", "allowed_surfaces": ["native"], "federation": True}
+    requests = {
+        f"PATCH {path}": b'{"role": "admin"}',
+        f"PUT {ADMIN}/users/{person.id}/role": b'{"role": "admin"}',
+        f"POST {KEYS}": json.dumps(key).encode(),
+    }
+
+    with Held(person.api) as held:
+        for line, data in requests.items():
+            waiting = {"Content-Length": len(data), "Expect": "100-continue"}
+            held.open(line, line, bearer(person.api.token) | waiting)
+        team.operator.patch(path, {"role": "member"}).expect(200)
+        for line, data in requests.items():
+            held.sockets[line].sendall(data)
+            assert held.sockets[line].recv(4096).startswith(b"HTTP/1.1 403 "), line
+
+    assert person.api.get("/auth/v1/me").expect(200)["user"]["role"] == "member"
+    assert person.api.get(KEYS).expect(200) == []
+    team.operator.delete(path).expect(204)
 
 
 def test_a_deleted_user_loses_everything_and_frees_the_email(team):
