@@ -145,6 +145,13 @@ def test_users(console: Console, own: Server):
     console.dialog.get_by_label("Role").select_option("admin")
     console.answer("Save")
     assert stored() == [(MARKUP, "admin")]
+
+    expect(console.rows("Users", email)).to_contain_text("admin")
+    console.click(f"Edit {email}")
+    (user,) = (each for each in admin.get("/auth/v1/users").expect(200) if each["email"] == email)
+    admin.patch(f"/auth/v1/users/{user['id']}", {"role": "member"}).expect(200)
+    console.answer("Save", {"Display name": "Renamed"})
+    assert stored() == [("Renamed", "member")]
     own.api.with_token(None).post("/auth/v1/sessions", credentials).expect(200)
     console.click(f"Remove {email}")
     console.answer("Remove")

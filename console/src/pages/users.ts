@@ -27,10 +27,13 @@ function profileFields(passwordHint: string, user?: User): Child {
   ];
 }
 
-function profileOf(values: Values): object {
+/** Only what differs from `shown`, so that another admin's change since then is not undone. */
+function profileOf(values: Values, shown?: User): object {
+  const changed = (name: string, old?: string) =>
+    values.text(name) === old ? undefined : (values.text(name) ?? undefined);
   return {
-    display_name: values.text("name") ?? undefined,
-    role: values.text("role"),
+    display_name: changed("name", shown?.display_name),
+    role: changed("role", shown?.role),
     password: values.raw("password") || undefined,
   };
 }
@@ -51,7 +54,7 @@ function edit(user: User): Promise<void> {
     "Save",
     profileFields("Leave it empty to keep the present one.", user),
     async (values) => {
-      await send("PATCH", USERS + route`/${user.id}`, { body: profileOf(values) });
+      await send("PATCH", USERS + route`/${user.id}`, { body: profileOf(values, user) });
     },
   );
 }
