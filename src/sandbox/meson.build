@@ -21,6 +21,7 @@ sandbox_dep = declare_dependency(
     'build/dockerfile.c',
     'build/images.c',
     'build/job.c',
+    'build/requests.c',
     'build/run.c',
     'build/sources.c',
     'build/stage.c',
