@@ -9,17 +9,15 @@ python3 tool_loop.py "How many primes are there below a million?"
 import json
 import os
 import sys
-import uuid
-from typing import Any
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
-Json = dict[str, Any]
+from client import FAILURES, Failure, Json, Sandbox, call, exit_with, request
 
 TURNS_MAX = 20
 OUTPUT_MAX = 8000
 VARIABLES = ("SPACE_API_URL", "SPACE_API_TOKEN", "MODEL_URL", "MODEL")
-SANDBOX = {
+SANDBOX: Json = {
     "template": "seed:latest",
     "network_policy": {"egress": {"default_action": "deny"}},
     "idle_timeout": "30m",  # in case this program is killed
@@ -36,35 +34,30 @@ SHELL = {
 }
 
 
-def send(method: str, url: str, token: str, body: Json | None = None) -> Any:
-    headers = {"Content-Type": "application/json", "Idempotency-Key": str(uuid.uuid4())}
-    data = None if body is None else json.dumps(body).encode()
-    request = Request(url, data, {**headers, "Prefer": "wait=300"}, method=method)
-    request.add_unredirected_header("Authorization", f"Bearer {token}")
+def ask_model(messages: list[Json]) -> Json:
+    tools = [{"type": "function", "function": SHELL}]
+    body = json.dumps({"model": os.environ["MODEL"], "messages": messages, "tools": tools})
+    asking = Request(os.environ["MODEL_URL"], body.encode(), {"Content-Type": "application/json"})
+    asking.add_unredirected_header("Authorization", f"Bearer {os.environ.get('MODEL_KEY', '')}")
     try:
-        return urlopen(request, timeout=600)
+        return dict(json.load(urlopen(asking, timeout=600))["choices"][0]["message"])
     except HTTPError as error:
-        raise OSError(f"{method} {url}: {error.code} {error.read(1000)!r}") from error
+        raise Failure(f"the model answers {error.code} {error.read(1000)!r}") from error
 
 
-def berth(method: str, path: str, body: Json | None = None) -> Any:
-    url = f"{os.environ['SPACE_API_URL']}/v1/sandboxes{path}"
-    return send(method, url, os.environ["SPACE_API_TOKEN"], body)
-
-
-def run_shell(sandbox: str, command: str) -> str:
-    request = {"command": ["sh", "-c", 'exec sh -c "$0" 2>&1', command], "timeout": "120s"}
-    process = json.load(berth("POST", f"/{sandbox}/commands", request))["process_id"]
+def run_shell(sandbox: Sandbox, command: str) -> str:
+    body = {"command": ["sh", "-c", 'exec sh -c "$0" 2>&1', command], "timeout": "120s"}
+    process = call("POST", f"{sandbox.path}/commands", body)["process_id"]
     tail, size = b"", 0
-    with berth("GET", f"/{sandbox}/commands/{process}/output?follow=true") as output:
+    with request("GET", f"{sandbox.path}/commands/{process}/output?follow=true") as output:
         while piece := output.read(1 << 16):
             tail, size = (tail + piece)[-OUTPUT_MAX:], size + len(piece)
-    code = json.load(berth("GET", f"/{sandbox}/processes/{process}"))["exit_code"]
+    code = call("GET", f"{sandbox.path}/processes/{process}")["exit_code"]
     gap = f"[{size - len(tail)} bytes left out]\n" if size > len(tail) else ""
     return f"exit code {code}\n{gap}{tail.decode(errors='replace')}"
 
 
-def use_tool(sandbox: str, function: Json) -> str:
+def use_tool(sandbox: Sandbox, function: Json) -> str:
     """A mistake of the model's goes back to it, so that it can try again."""
     try:
         if function["name"] != "shell":
@@ -72,39 +65,28 @@ def use_tool(sandbox: str, function: Json) -> str:
         command = json.loads(function["arguments"])["command"]
         print(f"$ {command!r}", file=sys.stderr)
         return run_shell(sandbox, command)
-    except (KeyError, TypeError, ValueError, OSError) as error:
+    except (KeyError, TypeError, ValueError, *FAILURES) as error:
         return f"error: {error!r}"
 
 
-def solve(sandbox: str, task: str) -> str:
+def solve(sandbox: Sandbox, task: str) -> str:
     messages: list[Json] = [{"role": "user", "content": task}]
-    tools = [{"type": "function", "function": SHELL}]
     for _ in range(TURNS_MAX):
-        request = {"model": os.environ["MODEL"], "messages": messages, "tools": tools}
-        reply = send("POST", os.environ["MODEL_URL"], os.environ.get("MODEL_KEY", ""), request)
-        messages.append(message := json.load(reply)["choices"][0]["message"])
+        messages.append(message := ask_model(messages))
         if not message.get("tool_calls"):
             return str(message["content"])
-        for call in message["tool_calls"]:
-            result = use_tool(sandbox, call["function"])
-            messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
-    sys.exit(f"the model has no answer after {TURNS_MAX} turns")
+        for use in message["tool_calls"]:
+            result = use_tool(sandbox, use["function"])
+            messages.append({"role": "tool", "tool_call_id": use["id"], "content": result})
+    raise Failure(f"the model has no answer after {TURNS_MAX} turns")
 
 
-def main(task: str) -> None:
-    created = json.load(berth("POST", "", SANDBOX))
-    try:
-        if created.get("operation", {}).get("state") != "succeeded":
-            sys.exit(f"the sandbox has not started: {created}")
-        print(solve(created["sandbox_id"], task))
-    finally:
-        berth("DELETE", f"/{created['sandbox_id']}").close()
+def main() -> None:
+    if len(sys.argv) != 2 or not all(map(os.environ.get, VARIABLES)):
+        sys.exit(f"usage: tool_loop.py TASK, with {', '.join(VARIABLES)} set")
+    with Sandbox.create(**SANDBOX) as sandbox:
+        print(solve(sandbox, sys.argv[1]))
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2 or not all(map(os.environ.get, VARIABLES)):
-        sys.exit(f"usage: tool_loop.py TASK, with {', '.join(VARIABLES)} set")
-    try:
-        main(sys.argv[1])
-    except OSError as failure:
-        sys.exit(str(failure))
+    exit_with(main)

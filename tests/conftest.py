@@ -14,6 +14,7 @@ pytest.register_assert_rewrite(
     "e2b_support",
     "egress_support",
     "files_support",
+    "job_support",
     "lifecycle_support",
     "quota_support",
     "template_support",

@@ -16,7 +16,7 @@ from harness.server import REPOSITORY
 
 EXAMPLE = REPOSITORY / "examples/first_sandbox.py"
 # With the standard library alone, and heeding SIGINT even where a background job ignores it.
-PYTHON = ["env", "--default-signal=INT", sys.executable, "-I", "-S"]
+PYTHON = ["env", "--default-signal=INT", sys.executable, "-BES"]
 
 
 @dataclass

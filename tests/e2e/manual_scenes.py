@@ -11,6 +11,7 @@ SKIPPED = {
     r"berth init\b": "it needs a mirror, and `make test` has run it for the shared cache",
     r"berth runtime install fc": "it needs a release of Firecracker; see test_runtime_install.py",
     r"python my_agent\.py": "it is the reader's own program",
+    r"examples/(coding_agent|evaluation|data_analysis)": "test_example_*.py run it with inputs",
     r"^(docker|helm|kind|psql) |\bkubectl ": "it needs a server that is not the test's",
     r"deploy/kind/|>cluster-key": "it sets up a cluster; see tests/cluster/",
 }
