@@ -7,6 +7,7 @@ PREFIX ?= /usr/local
 
 .PHONY: build console run install uninstall deb test test-unit test-e2e test-kvm test-packages
 .PHONY: test-cluster test-cluster-short fuzz bench lint format clean
+.PHONY: test-sanitized
 .NOTPARALLEL:
 
 build:
@@ -51,6 +52,15 @@ test-e2e: console
 	@scripts/build
 	@scripts/as-root build/berth init seed code-interpreter-v1
 	@scripts/as-root $(or $(E2E),scripts/test-e2e '$(or $(RUNTIMES),container qemu)') $(PYTEST_ARGS)
+
+test-sanitized: console
+	@scripts/setup build run test python images clients
+	@scripts/build
+	@scripts/build-sanitized '$(SANITIZER)'
+	@scripts/as-root build/berth init seed code-interpreter-v1
+	@scripts/as-root env BERTH_BINARY=build-$(SANITIZER)/tests/sanitized/berth \
+		BERTH_TEST_SLOWDOWN=$(or $(BERTH_TEST_SLOWDOWN),3) \
+		scripts/test-e2e '$(or $(RUNTIMES),container qemu)' --sanitizer $(SANITIZER) $(PYTEST_ARGS)
 
 test-cluster: console
 	@scripts/setup build run test python images clients postgres
@@ -106,3 +116,4 @@ format:
 
 clean:
 	rm -rf build build-fuzz build-lint build-sanitize .mypy_cache .ruff_cache console/dist
+	rm -rf build-address build-thread

@@ -72,6 +72,10 @@ custom_target(
   capture: true,
 )
 
+if get_option('b_sanitize') != 'none'
+  subdir('tests/sanitized')
+endif
+
 cmocka = dependency('cmocka', required: get_option('unit_tests'))
 if cmocka.found()
   subdir('tests/unit')

@@ -21,6 +21,7 @@ pytest.register_assert_rewrite(
 )
 
 from harness import Server, berth_binary, can, isolate, runtime, runtimes, scaled  # noqa: E402
+from harness.sanitizers import Watch  # noqa: E402
 from harness.server import NO_BOOT  # noqa: E402
 from harness.shapes import Shelf  # noqa: E402
 
@@ -30,6 +31,7 @@ MARKERS = (
     "runtime_independent: gives the same whichever runtime is under test",
     "lengthy: takes a minute or more under emulation, so that --sample leaves it out",
     "single_host: counts on one address or on local records, so that --cluster leaves it out",
+    "unsanitized(reason, *sanitizers): cannot hold under these sanitizers, or under any",
 )
 SAMPLE_STRIDE = 8
 
@@ -53,6 +55,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="store_true",
         help="with --omit-independent, keep only a part of the tests that the first pass has run",
     )
+    parser.addoption(
+        "--sanitizer",
+        choices=("address", "thread"),
+        help="the one that BERTH_BINARY was built with: each of its reports fails a test",
+    )
 
 
 def left_out_of_sample(items: list[pytest.Item]) -> Iterator[pytest.Item]:
@@ -74,6 +81,8 @@ def pytest_configure(config: pytest.Config) -> None:
     for marker in MARKERS:
         config.addinivalue_line("markers", marker)
     runtimes.choose(config.getoption("runtime"))
+    if sanitizer := config.getoption("sanitizer"):
+        config.pluginmanager.register(Watch(sanitizer))
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:

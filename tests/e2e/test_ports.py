@@ -88,6 +88,7 @@ def test_a_cut_upload_reaches_the_guest_as_a_reset(site):
     assert wait_until(lambda: door.get("/resets").json, "the upload's end") == ["/mirror"]
 
 
+@pytest.mark.unsanitized("a sanitizer's own memory counts as the server's")
 def test_large_bodies_pass_in_bounded_memory(site, tmp_path):
     count = 256 if can("own_kernel") else 2048
     size, door, file = count * len(BLOCK), site.proxy(), tmp_path / "blocks"
