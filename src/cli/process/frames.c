@@ -94,7 +94,7 @@ static bool on_output(Follower *follower, int fd, const json_t *frame, Error **e
     int64_t seq = json_get_int(frame, "seq");
     AUTO_BUFFER Buffer data = { 0 };
 
-    if (seq != follower->last_seq + 1 && !follower->only_reads)
+    if (!follower->only_reads && seq != follower->last_seq + 1)
         return error_set(err, ERR_INTERNAL, "output was lost: piece %lld follows piece %lld",
                          (long long)seq, (long long)follower->last_seq);
     if (!encoded || !base64_decode(bytes_of_text(encoded), &data))
