@@ -94,7 +94,7 @@ test-packages:
 
 fuzz:
 	@scripts/setup build fuzz
-	@scripts/fuzz $(or $(SECONDS_EACH),60)
+	@scripts/fuzz $(or $(SECONDS_EACH),60) $(TARGETS)
 
 bench:
 	@scripts/setup build run bench python images clients postgres

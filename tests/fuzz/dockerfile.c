@@ -1,15 +1,8 @@
+/* What a build is told to do. */
 #include "target.h"
 #include "template/dockerfile/ignore.h"
 #include "template/dockerfile/parse.h"
 #include "template/dockerfile/scope.h"
-
-const Bytes target_samples[] = {
-    SAMPLE("# escape=`\nARG A=1\nFROM a AS b\nENV B=${A:-x} C=\"$A `\n# c\n${A##*.}\"\nUSER $B\n"),
-    SAMPLE("FROM a\nRUN <<-A cat <<'B' \\\n >x\n\t1\n\tA\n$2\nB\nCOPY --chown=1 [\"a\", \"b\"]\n"),
-    SAMPLE("from a\nexpose 1-3/udp\nLABEL a b\nHEALTHCHECK --retries=1 CMD [\"a\"]\nWORKDIR ../a\n"
-           "VOLUME /a\nSHELL [\"a\"]\nENTRYPOINT a\nCMD []\nMAINTAINER **/[a-c]\n"),
-    { 0 },
-};
 
 static void check_meaning(const json_t *plan, size_t lines)
 {
@@ -33,16 +26,13 @@ static void check_meaning(const json_t *plan, size_t lines)
     }
 }
 
-bool target_run(Bytes input)
+static bool read_dockerfile(Bytes input)
 {
     AUTO_BUFFER Buffer from_windows = { 0 };
-    AUTO_IGNORES Ignores ignores = { 0 };
     AUTO_ERROR Error *failure = NULL;
     AUTO_JSON json_t *plan = dockerfile_parse(input, &failure);
     size_t lines = 1;
 
-    if (ignores_parse(input, &ignores, NULL) && ignores_exclude(&ignores, "a/b/c"))
-        REQUIRE(ignores.count > 0);
     if (!plan) {
         REQUIRE(failure->kind == ERR_INVALID && text_after(failure->text, "line "));
         return false;
@@ -58,3 +48,31 @@ bool target_run(Bytes input)
     check_meaning(plan, lines);
     return true;
 }
+
+/* The last pattern that fits decides. */
+static bool read_ignores(Bytes input)
+{
+    AUTO_IGNORES Ignores ignores = { 0 };
+    AUTO_IGNORES Ignores with_exception = { 0 };
+    AUTO_BUFFER Buffer longer = { 0 };
+
+    if (!ACCEPTS(ignores_parse(input, &ignores, err)))
+        return false;
+    buffer_add(&longer, input.data, input.len);
+    buffer_add_text(&longer, "\n!a/b/c\n");
+    REQUIRE(!ignores_parse(buffer_bytes(&longer), &with_exception, NULL) ||
+            !ignores_exclude(&with_exception, "a/b/c"));
+    return ignores_exclude(&ignores, "a/b/c");
+}
+
+const Subject target_subjects[] = {
+    { "Dockerfile", read_dockerfile, 8000, .samples = {
+    SAMPLE("# escape=`\nARG A=1\nFROM a AS b\nENV B=${A:-x} C=\"$A `\n# c\n${A##*.}\"\nUSER $B\n"),
+    SAMPLE("FROM a\nRUN <<-A cat <<'B' \\\n >x\n\t1\n\tA\n$2\nB\nCOPY --chown=1 [\"a\", \"b\"]\n"),
+    SAMPLE("from a\nexpose 1-3/udp\nLABEL a b\nHEALTHCHECK --retries=1 CMD [\"a\"]\nWORKDIR ../a\n"
+           "VOLUME /a\nSHELL [\"a\"]\nENTRYPOINT a\nCMD []\nMAINTAINER **/[a-c]\n"),
+} },
+    { ".dockerignore", read_ignores, 3000, .samples = {
+SAMPLE("# c\n**/[a-c]\n!a/b\n /a/?/\\c* \r\n"), SAMPLE("./x/../a/**\n![^a]*\n"),} },
+    { 0 },
+};

@@ -1,15 +1,38 @@
-foreach name : ['dns', 'dockerfile', 'hello', 'multipart', 'reply', 'request']
-  if get_option('fuzzers')
-    executable(
-      name,
-      name + '.c',
-      'libfuzzer.c',
-      dependencies: [gateway_dep, template_dep],
-      link_args: '-fsanitize=fuzzer',
-    )
-  else
-    # The other driver is only there to be compiled, and so linted.
-    program = executable(name, name + '.c', 'seeded.c', 'libfuzzer.c', dependencies: [cmocka, gateway_dep, template_dep])
+# For each target, what it links and the functions for which it has a STAND_IN.
+fuzz_targets = {
+  'link': [sandbox_dep, ['capacity_disk_is_short', 'egress_environment', 'fd_wait', 'random_fill', 'template_by_digest']],
+  'opening': [gateway_dep, []],
+  'request': [api_dep, []],
+  'reply': [api_dep, ['random_fill']],
+  'stream': [cli_dep, ['body_read', 'client_send', 'say']],
+  'tar': [cli_dep, ['body_read', 'fchown', 'say', 'volume_balance']],
+  'document': [cli_dep, ['credentials_lend', 'e2b_find_template']],
+  'dockerfile': [template_dep, []],
+  'text': [cli_dep, ['file_read']],
+  'stored': [sandbox_dep, ['thread_start']],
+  'agent': [agent_logic_dep, []],
+}
+
+# With the seeded driver the other one is only there to be compiled, and so linted.
+driver = static_library(
+  'fuzz_driver',
+  ['target.c', 'libfuzzer.c'] + (get_option('fuzzers') ? [] : ['seeded.c']),
+  dependencies: [base_dep, cmocka],
+)
+
+foreach name, needs : fuzz_targets
+  link_args = get_option('fuzzers') ? ['-fsanitize=fuzzer'] : []
+  foreach function : needs[1]
+    link_args += '-Wl,--wrap=' + function
+  endforeach
+  program = executable(
+    name,
+    name + '.c',
+    dependencies: [cmocka, needs[0]],
+    link_whole: driver,
+    link_args: link_args,
+  )
+  if not get_option('fuzzers')
     test('fuzz' / name, program, timeout: 120)
   endif
 endforeach

@@ -1,7 +1,7 @@
 #include "../unit/unit.h"
 #include "target.h"
 
-enum { CASES = 60000, EDITS_MAX = 4 };
+enum { EDITS_MAX = 4 };
 
 static void edit(Buffer *text, uint64_t *seed)
 {
@@ -25,30 +25,48 @@ static void edit(Buffer *text, uint64_t *seed)
     *text = edited;
 }
 
+/* Of its exact size, so that a read past its end shows. */
+static bool run_on_copy(const Subject *subject, const Buffer *text)
+{
+    AUTO_FREE uint8_t *exact = memcpy(xcalloc(text->len, 1), buffer_text(text), text->len);
+
+    return subject->run((Bytes){ exact, text->len });
+}
+
 static void mutations_of_the_samples_break_no_rule(void **state)
 {
+    const Subject *subject = *state;
+    Buffer samples[SAMPLES_MAX] = { 0 };
     uint64_t seed = 6;
-    size_t samples = 0;
+    size_t count = 0;
     size_t accepted = 0;
 
-    (void)state;
-    do
-        assert_true(target_run(target_samples[samples]));
-    while (target_samples[++samples].len);
-    for (size_t i = 0; i < CASES; i++) {
+    for (; count < SAMPLES_MAX && subject_sample(subject, count, &samples[count]); count++) {
+        if (!run_on_copy(subject, &samples[count]))
+            fail_msg("sample %zu is refused", count);
+    }
+    REQUIRE(count > 0);
+    for (size_t i = 0; i < subject->cases; i++) {
         AUTO_BUFFER Buffer text = { 0 };
-        buffer_add(&text, target_samples[i % samples].data, target_samples[i % samples].len);
+        buffer_add(&text, samples[i % count].data, samples[i % count].len);
         for (size_t edits = seeded_below(&seed, EDITS_MAX) + 1; edits > 0; edits--)
             edit(&text, &seed);
-        /* Of its exact size, so that a read past its end shows. */
-        AUTO_FREE uint8_t *exact = memcpy(xcalloc(text.len, 1), text.data, text.len);
-        accepted += target_run((Bytes){ exact, text.len });
+        accepted += run_on_copy(subject, &text);
     }
-    assert_in_range(accepted, CASES / 50, CASES - CASES / 50);
+    for (size_t i = 0; i < SAMPLES_MAX; i++)
+        buffer_free(&samples[i]);
+    /* So the cases lie on both sides of what it accepts. */
+    assert_in_range(accepted, subject->cases / 50, subject->cases - subject->cases / 50);
 }
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = { cmocka_unit_test(mutations_of_the_samples_break_no_rule) };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    int failures = 0;
+
+    for (const Subject *subject = target_subjects; subject->run; subject++) {
+        const struct CMUnitTest tests[] = { { subject->name, mutations_of_the_samples_break_no_rule,
+                                              .initial_state = (void *)subject } };
+        failures += cmocka_run_group_tests(tests, NULL, NULL);
+    }
+    return failures > 0;
 }
