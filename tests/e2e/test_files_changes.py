@@ -120,6 +120,20 @@ def told(files: Files, frames) -> list[str]:
 
 
 @pytest.mark.runtime_independent
+def test_a_moved_directory_takes_its_own_watches_along_and_no_others(tracked):
+    # In byte order these lie before, between and after "a" and "a/b".
+    others = ["A", "a-b/c", "a.b", "a0", "ab/c"]
+    tracked.sh(f"mkdir -p away top; cd top; mkdir -p a/b/c a/d e/f {' '.join(others)}")
+    tracked.call("changes_enable", roots=[tracked.at("top")]).expect(200)
+    tracked.sh("mv top/a away; mv top/e top/g")
+    cursor = modified(tracked)[1]["cursor"]
+    tracked.sh("find . -type d -exec sh -c ': > $0/new' {} ';'")
+    directories = [*others, "a-b", "ab", "g", "g/f"]
+    expected = {"new", *(f"{each}/new" for each in directories)}
+    assert set(modified(tracked, cursor=cursor)[0]) == expected
+
+
+@pytest.mark.runtime_independent
 def test_missed_changes_are_reported(tracked):
     tracked.sh("touch a b")
     tracked.call("changes_enable", roots=[tracked.top]).expect(200)

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <search.h>
 #include <string.h>
 #include <sys/inotify.h>
 #include <sys/ioctl.h>
@@ -29,9 +30,8 @@ struct Watcher {
     bool lost_root;
     bool is_partial;
     uint32_t draft_cookie; /* of the last draft that took a file's place */
-    /* In the order of `watch`, which the kernel counts up. Those that ended have no path. */
-    Directory *directories;
-    size_t len;
+    void *by_watch;        /* two search trees of the same Directory objects */
+    void *by_place;
     size_t live;
 };
 
@@ -45,16 +45,26 @@ Watcher *watcher_new(const WatcherConfig *config)
     return watcher;
 }
 
+static void directory_free(void *directory)
+{
+    free(((Directory *)directory)->path);
+    free(directory);
+}
+
+static void keep(void *directory)
+{
+    (void)directory;
+}
+
 void watcher_free(Watcher **watcher)
 {
     Watcher *freed = TAKE(*watcher);
     if (!freed)
         return;
-    for (size_t i = 0; i < freed->len; i++)
-        free(freed->directories[i].path);
+    tdestroy(freed->by_place, keep);
+    tdestroy(freed->by_watch, directory_free);
     for (size_t i = 0; i < freed->root_count; i++)
         free(freed->roots[i]);
-    free(freed->directories);
     close(freed->fd);
     free(freed);
 }
@@ -74,31 +84,53 @@ bool watcher_is_partial(const Watcher *watcher)
     return watcher->is_partial;
 }
 
-static int by_watch(const void *watch, const void *directory)
+static int by_watch(const void *first, const void *second)
 {
-    return *(const int *)watch - ((const Directory *)directory)->watch;
+    return ((const Directory *)first)->watch - ((const Directory *)second)->watch;
+}
+
+/* A slash sorts before all else in a name, so that what a directory holds follows it at once. */
+static int rank(char letter)
+{
+    return letter == '/' ? 1 : letter ? (uint8_t)letter + 1 : 0;
+}
+
+/* 0 for the top itself and for whatever is below it. */
+static int by_tree(const void *first, const void *second)
+{
+    const Directory *top = first;
+    const Directory *other = second;
+    size_t same = 0;
+
+    if (top->root != other->root)
+        return top->root < other->root ? -1 : 1;
+    while (top->path[same] && top->path[same] == other->path[same])
+        same++;
+    if (!top->path[same] && (!same || other->path[same] == '/'))
+        return 0;
+    return rank(top->path[same]) - rank(other->path[same]);
+}
+
+/* A directory that was replaced shares its path with the new one until its watch has ended. */
+static int by_place(const void *first, const void *second)
+{
+    return by_tree(first, second) ?: -by_tree(second, first) ?: by_watch(first, second);
 }
 
 static Directory *find(const Watcher *watcher, int watch)
 {
-    Directory *found =
-        watcher->len ? bsearch(&watch, watcher->directories, watcher->len, sizeof *found, by_watch)
-                     : NULL;
-    return found && found->path ? found : NULL;
+    Directory **found = tfind(&(Directory){ .watch = watch }, &watcher->by_watch, by_watch);
+    return found ? *found : NULL;
 }
 
 static void remember(Watcher *watcher, int watch, size_t root, const char *path)
 {
-    if (watcher->len > 2 * watcher->live) {
-        size_t kept = 0;
-        for (size_t i = 0; i < watcher->len; i++) {
-            if (watcher->directories[i].path)
-                watcher->directories[kept++] = watcher->directories[i];
-        }
-        watcher->len = kept;
-    }
-    watcher->directories = xrealloc(watcher->directories, watcher->len + 1, sizeof(Directory));
-    watcher->directories[watcher->len++] = (Directory){ watch, root, xstrdup(path) };
+    Directory *directory = xcalloc(1, sizeof *directory);
+
+    *directory = (Directory){ watch, root, xstrdup(path) };
+    if (!tsearch(directory, &watcher->by_watch, by_watch) ||
+        !tsearch(directory, &watcher->by_place, by_place))
+        abort();
     watcher->live++;
 }
 
@@ -106,18 +138,18 @@ static void forget(Watcher *watcher, Directory *directory)
 {
     inotify_rm_watch(watcher->fd, directory->watch);
     watcher->lost_root |= !*directory->path;
-    free(TAKE(directory->path));
+    tdelete(directory, &watcher->by_watch, by_watch);
+    tdelete(directory, &watcher->by_place, by_place);
+    directory_free(directory);
     watcher->live--;
 }
 
 static void forget_tree(Watcher *watcher, size_t root, const char *path)
 {
-    for (size_t i = 0; i < watcher->len; i++) {
-        Directory *directory = &watcher->directories[i];
-        const char *rest = directory->path ? text_after(directory->path, path) : NULL;
-        if (rest && directory->root == root && (!*path || !*rest || *rest == '/'))
-            forget(watcher, directory);
-    }
+    const Directory top = { .root = root, .path = (char *)path };
+
+    for (Directory **found; (found = tfind(&top, &watcher->by_place, by_tree));)
+        forget(watcher, *found);
 }
 
 static void report(const Watcher *watcher, size_t root, const char *path, FileChangeKind kind)
@@ -232,11 +264,11 @@ static bool is_of_draft(const Watcher *watcher, const Directory *directory,
 
 static void handle(Watcher *watcher, const struct inotify_event *event)
 {
-    Directory *directory = find(watcher, event->wd);
     AUTO_BUFFER Buffer path = { 0 };
 
     if (event->mask & IN_Q_OVERFLOW)
         recover(watcher);
+    Directory *directory = find(watcher, event->wd);
     if (!directory)
         return;
     if (event->mask & IN_IGNORED) {
