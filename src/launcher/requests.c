@@ -110,7 +110,7 @@ static bool settle_disk(Root *root, Exchange *exchange, Error **err)
         return false;
     if (!cgroup.tree || exchange->received.count != 1)
         return error_set(err, ERR_INTERNAL, "the launcher settles only a container's disk");
-    return give(exchange, container_disk_settle(exchange->received.fds[0], err));
+    return give(exchange, container_disk_settle(cgroup.tree, exchange->received.fds[0], err));
 }
 
 int root_open_process(Root *root, Id jail, pid_t *pid, Error **err)

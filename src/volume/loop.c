@@ -54,25 +54,31 @@ int loop_attach_as(int file, LoopMode mode, Error **err)
     return -1;
 }
 
+int loop_open_if_of(int number, int file)
+{
+    AUTO_FREE char *path = xasprintf("/dev/loop%d", number);
+    AUTO_CLOSE int loop = file_open(AT_FDCWD, path, O_RDONLY, NULL);
+    struct loop_info64 info = { 0 };
+    struct stat status;
+
+    if (loop < 0 || fstat(file, &status) < 0 || ioctl(loop, LOOP_GET_STATUS64, &info) < 0)
+        return -1;
+    return info.lo_device == status.st_dev && info.lo_inode == status.st_ino ? fd_take(&loop) : -1;
+}
+
 int loop_find(int file)
 {
     AUTO_NAMES char **devices = dir_list(AT_FDCWD, "/sys/block", NULL);
-    struct stat status;
+    int loop = -1;
 
-    if (!devices || fstat(file, &status) < 0)
-        return -1;
-    for (char **device = devices; *device; device++) {
+    for (char **device = devices; loop < 0 && device && *device; device++) {
         AUTO_FREE char *attached = xasprintf("/sys/block/%s/loop", *device);
-        if (!file_exists(AT_FDCWD, attached))
-            continue;
-        AUTO_FREE char *path = xasprintf("/dev/%s", *device);
-        AUTO_CLOSE int loop = file_open(AT_FDCWD, path, O_RDONLY, NULL);
-        struct loop_info64 info = { 0 };
-        if (loop >= 0 && ioctl(loop, LOOP_GET_STATUS64, &info) == 0 &&
-            info.lo_device == status.st_dev && info.lo_inode == status.st_ino)
-            return fd_take(&loop);
+        uint64_t number;
+        if (parse_decimal(text_after(*device, "loop") ?: "", INT32_MAX, &number) &&
+            file_exists(AT_FDCWD, attached))
+            loop = loop_open_if_of((int)number, file);
     }
-    return -1;
+    return loop;
 }
 
 int loop_number(int loop, Error **err)

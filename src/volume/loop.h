@@ -13,6 +13,8 @@ int loop_attach(int file, Error **err);
 int loop_attach_as(int file, LoopMode mode, Error **err);
 /* The device that `file` is attached to, in whichever mount namespace; -1 if there is none. */
 int loop_find(int file);
+/* The same, if it is the device of that number. */
+int loop_open_if_of(int number, int file);
 /* The N of /dev/loopN, or -1. */
 int loop_number(int loop, Error **err);
 /* For the caller to free. */

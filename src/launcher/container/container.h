@@ -21,7 +21,7 @@ int container_jail_start(ContainerHost *host, int jails_dir, Id jail, const Cont
 bool container_disk_is_busy(int state_dir, Id jail);
 /* Starts a process that writes out a frozen container's file system. Gives a pipe, or -1, that
  * ends after LAUNCH_SETTLED or the cause of a failure. */
-int container_disk_settle(int disk, Error **err);
+int container_disk_settle(const char *cgroup_tree, int disk, Error **err);
 
 static inline int64_t container_cpu_percent(uint32_t vcpus)
 {

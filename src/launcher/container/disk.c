@@ -5,6 +5,7 @@
 #include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
+#include <sys/stat.h>
 
 #include "base/file.h"
 #include "launcher/container/parts.h"
@@ -24,11 +25,22 @@ bool container_disk_is_busy(int state_dir, Id jail)
     return disk >= 0 && flock(disk, LOCK_SH | LOCK_NB) < 0 && errno == EWOULDBLOCK;
 }
 
+/* The cgroup was delegated to the container's root, whose id tells the device. That spares a look
+ * at those of all other containers. */
+static int open_loop(const char *cgroup_tree)
+{
+    AUTO_FREE char *members = xasprintf("%s/cgroup.procs", cgroup_tree);
+    struct stat status;
+
+    return stat(members, &status) < 0 ? -1
+                                      : loop_open_if_of(users_loop_number(status.st_uid), DISK_FD);
+}
+
 /* With its writers frozen and its journal empty, the ext4 has nothing left to write. That is all
  * that FIFREEZE would give, and no crash can leave this in force. */
-static bool settle(Error **err)
+static bool settle(const char *cgroup_tree, Error **err)
 {
-    int loop = loop_find(DISK_FD);
+    int loop = open_loop(cgroup_tree);
     if (loop < 0)
         return error_set(err, ERR_UNAVAILABLE, "the disk is not mounted");
 
@@ -42,7 +54,7 @@ static bool settle(Error **err)
            error_errno(err, "write out the file system");
 }
 
-int container_disk_settle(int disk, Error **err)
+int container_disk_settle(const char *cgroup_tree, int disk, Error **err)
 {
     int ends[2];
 
@@ -60,6 +72,6 @@ int container_disk_settle(int disk, Error **err)
 
     Error *failure = NULL;
     if (jail_arrange_fds((int[]){ [REPORT_FD] = writer, [DISK_FD] = disk }, 2, NULL))
-        dprintf(REPORT_FD, "%s", settle(&failure) ? LAUNCH_SETTLED : failure->text);
+        dprintf(REPORT_FD, "%s", settle(cgroup_tree, &failure) ? LAUNCH_SETTLED : failure->text);
     _exit(0);
 }

@@ -46,6 +46,8 @@ bool mount_attach(int mount, int dir, const char *path, Error **err);
 
 /* The host's id for the container's root, given its disk's loop device. */
 bool users_pick_range(int loop, uid_t *first, Error **err);
+/* The reverse. */
+int users_loop_number(uid_t first);
 /* Takes that id, and keeps the host's capabilities. */
 bool users_become_owner(uid_t first, Error **err);
 /* Makes the user namespace, and enters network, IPC and UTS namespaces that belong to it. `proc`

@@ -46,6 +46,11 @@ bool users_pick_range(int loop, uid_t *first, Error **err)
     return true;
 }
 
+int users_loop_number(uid_t first)
+{
+    return first < FIRST_ID ? -1 : (int)((first - FIRST_ID) / RANGE_SIZE);
+}
+
 /* The kernel counts a namespace's processes, watches and queues against its owner's limits, so the
  * owner must not be root. An idmapped overlay, too, takes writes only from a mapped id. */
 bool users_become_owner(uid_t first, Error **err)
