@@ -19,6 +19,7 @@
 
 /* An idle guest stays well below this share of one core. */
 enum { BUSY_GUEST_PERCENT = 5 };
+enum { PRUNE_BATCH = 250 };
 
 static int64_t next_stage(const Sandbox *sandbox, const Policy *policy, int64_t now, Action *action)
 {
@@ -170,21 +171,31 @@ static void evict(Service *service, Id id)
     worker_submit(sandbox, ACTION_SUSPEND, ORIGIN_PRESSURE, NULL);
 }
 
+/* True if more are due. A batch at each tick keeps up with any rate of deletions. */
+static bool prune_sandboxes(Service *service)
+{
+    AUTO_ERROR Error *failure = NULL;
+    /* A replayed request still has to find its operation. */
+    int64_t kept = MAX_OF(service->settings.record_retention, IDEMPOTENCY_LIFETIME);
+    AUTO_ROLLBACK DbTransaction *transaction = db_begin(service->db, DB_LAZY, &failure);
+    int64_t removed = transaction
+                          ? db_change(service->db, &failure,
+                                      "DELETE FROM sandboxes WHERE id IN (SELECT id FROM sandboxes "
+                                      "WHERE deleted_at > 0 AND deleted_at <= ? LIMIT ?)",
+                                      DB_INT(clock_wall() - kept), DB_INT(PRUNE_BATCH))
+                          : -1;
+
+    if (removed < 0 || !db_commit(&transaction, &failure))
+        log_warning("prune old sandboxes: %s", failure->text);
+    return !failure && removed == PRUNE_BATCH;
+}
+
 static void prune(Service *service)
 {
     AUTO_ERROR Error *failure = NULL;
     int64_t now = clock_wall();
 
-    /* A replayed request still has to find its operation. */
-    int64_t kept = MAX_OF(service->settings.record_retention, IDEMPOTENCY_LIFETIME);
-    AUTO_ROLLBACK DbTransaction *transaction = db_begin(service->db, DB_LAZY, &failure);
-    if (!transaction ||
-        !db_run(service->db, &failure,
-                "DELETE FROM sandboxes WHERE id IN (SELECT id FROM sandboxes "
-                "WHERE deleted_at BETWEEN 1 AND ? LIMIT 1000)",
-                DB_INT(now - kept)) ||
-        !idempotency_prune(service->db, now, &failure) ||
-        !auth_prune(service->auth, now, &failure) || !db_commit(&transaction, &failure))
+    if (!idempotency_prune(service->db, now, &failure) || !auth_prune(service->auth, now, &failure))
         log_warning("prune old records: %s", failure->text);
 }
 
@@ -192,6 +203,7 @@ static void *watch(void *argument)
 {
     Service *service = argument;
     bool volume_failed = false;
+    bool has_backlog = false;
     int64_t balance_at = 0;
 
     for (int64_t prune_at = 0; !service->stopping; clock_sleep(TICK)) {
@@ -212,7 +224,10 @@ static void *watch(void *argument)
             balance_at = fairness_balance(service);
         watchers_sweep(service);
         shapes_collect(service->shapes, pool_shape(service->pool));
-        if (clock_monotonic() >= prune_at) {
+        bool is_time_to_prune = clock_monotonic() >= prune_at;
+        if (is_time_to_prune || has_backlog)
+            has_backlog = prune_sandboxes(service);
+        if (is_time_to_prune) {
             prune(service);
             uploads_expire(service);
             credentials_collect(service);

@@ -67,16 +67,26 @@ bool idempotency_save(Db *db, const Idempotency *idempotency, const json_t *resu
     return saved > 0;
 }
 
+static int64_t prune_batch(Db *db, int64_t now, Error **err)
+{
+    AUTO_ROLLBACK DbTransaction *transaction = db_begin(db, DB_LAZY, err);
+    int64_t removed =
+        transaction ? db_change(db, err,
+                                "DELETE FROM idempotency WHERE scope IN"
+                                " (SELECT scope FROM idempotency WHERE expires_at <= ? LIMIT ?)",
+                                DB_INT(now), DB_INT(PRUNE_BATCH))
+                    : -1;
+
+    return removed >= 0 && db_commit(&transaction, err) ? removed : -1;
+}
+
 bool idempotency_prune(Db *db, int64_t now, Error **err)
 {
     int64_t removed;
 
     /* In batches, so that requests get their turn. */
     do
-        removed = db_change(db, err,
-                            "DELETE FROM idempotency WHERE scope IN"
-                            " (SELECT scope FROM idempotency WHERE expires_at <= ? LIMIT ?)",
-                            DB_INT(now), DB_INT(PRUNE_BATCH));
+        removed = prune_batch(db, now, err);
     while (removed == PRUNE_BATCH);
     return removed >= 0;
 }
