@@ -63,8 +63,12 @@ struct ApiCall {
     const ApiRoute *route;
     const struct ApiGate *gate; /* if one has claimed it */
     bool is_forwarded;          /* another node has answered it whole */
-    const char *pattern;        /* the route's, with its prefix; NULL for a gate's */
-    void *context;              /* the table's */
+    struct {
+        bool is_chosen;
+        Id node;
+    } builder;           /* forwarding_builder's answer */
+    const char *pattern; /* the route's, with its prefix; NULL for a gate's */
+    void *context;       /* the table's */
     char request_id[API_REQUEST_ID_MAX + 1];
     Caller caller; /* for API_ATTACH only org_id and credential_id are set */
     Id session_id; /* for API_ATTACH and API_SESSION */

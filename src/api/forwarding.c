@@ -82,14 +82,17 @@ static bool is_for_builder(const ApiCall *call)
            name_index(patterns, call->route->pattern) >= 0;
 }
 
-Id forwarding_builder(const ApiCall *call)
+Id forwarding_builder(ApiCall *call)
 {
     if (!call->api->cluster || http_hops(call->http) || !is_for_builder(call))
         return (Id){ 0 };
     /* An upload by a signed link has no caller. */
     Id org_id =
         id_is_set(call->caller.org_id) ? call->caller.org_id : id_of(api_query(call, "org"));
-    return peers_builder_for(call->api->cluster, org_id);
+    if (!call->builder.is_chosen)
+        call->builder.node = peers_builder_for(call->api->cluster, org_id);
+    call->builder.is_chosen = true;
+    return call->builder.node;
 }
 
 bool forwarding_by_caller(ApiCall *call, Error **err)

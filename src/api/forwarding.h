@@ -11,8 +11,8 @@ void api_join_cluster(Api *api, Cluster *cluster, Service *service);
  * set. The first comes before the caller is checked, and the second after. */
 bool forwarding_by_name(ApiCall *call, Error **err);
 bool forwarding_by_caller(ApiCall *call, Error **err);
-/* Where the second will send it, if anywhere. */
-Id forwarding_builder(const ApiCall *call);
+/* Where the second will send it, if anywhere. A call gets the same answer each time. */
+Id forwarding_builder(ApiCall *call);
 
 /* For gates: as custody_locate_session, from an id such as "port_UUID". */
 bool forwarding_locate_session(Service *service, const char *name, Id *node, Error **err);

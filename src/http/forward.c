@@ -310,6 +310,9 @@ bool http_forward(HttpRequest *request, Forwarding *how, Error **err)
                         !passage.client_has_closed && !how->peer->input.len;
     request->parser.wants_keep_alive &= is_whole;
     buffer_free(&passage.outgoing);
+    /* The peer was told that the client had left, so it is no fault that it broke off. */
+    if (err && passage.client_has_closed && http_has_replied(request))
+        error_clear(err);
     if (!is_whole && !http_has_replied(request) && !(err && *err))
         error_fill(err, ERR_UNAVAILABLE, "the client has gone");
     return is_whole;

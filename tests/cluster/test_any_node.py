@@ -26,7 +26,7 @@ from files_support import MIB, Files, noise
 from port_support import Site
 from revocation_support import Held, bearer
 
-from harness import Sandbox, new_key, wait_until
+from harness import Sandbox, new_key, scaled, wait_until
 from harness.cluster import OUTSIDE
 from harness.internet import Resolver, serving
 from harness.sandbox import TEMPLATE, command_body, succeeded
@@ -61,6 +61,21 @@ def test_commands_streams_websockets_and_files(cluster):
         files.put("large", content).expect(200)
         assert Files(there).read(files.at("large")) == content
         assert [each["id"] for each in node.api.items("/v1/sandboxes")] == [sandbox.id]
+
+
+def test_a_client_that_leaves_a_forwarded_stream_is_no_cause_for_a_warning(cluster):
+    owner, other = cluster.nodes[:2]
+    command = cluster.create_on(owner).command("sleep 600")
+    path = f"{command.sandbox.path}/commands/{command.id}/output"
+    request_id = new_key()
+    with other.api.connect() as client:
+        headers = (
+            f"Host: a\r\nAuthorization: Bearer {other.api.token}\r\nX-Request-Id: {request_id}"
+        )
+        client.sendall(f"GET {path}?follow=true HTTP/1.1\r\n{headers}\r\n\r\n".encode())
+        assert client.recv(1 << 16).startswith(b"HTTP/1.1 200")
+    wait_until(lambda: request_id in other.log, "the request to end", scaled(30))
+    assert f"{path} was cut short" not in other.log
 
 
 @pytest.mark.short
