@@ -21,11 +21,11 @@ bool commands_get(Service *service, Id org_id, Id sandbox_id, Id id, CommandReco
 bool commands_list(Service *service, Id org_id, Id sandbox_id, Id before, size_t limit,
                    RecordVisitor *visit, void *context, Error **err)
 {
-    json_t *ids = db_query(service->db, err,
-                           "SELECT id FROM commands WHERE sandbox_id = ? AND org_id = ? AND id < ? "
-                           "ORDER BY id DESC LIMIT ?",
-                           DB_ID(sandbox_id), DB_ID(org_id),
-                           DB_TEXT(id_is_set(before) ? before.text : "g"), DB_INT((int64_t)limit));
+    json_t *ids =
+        db_query(service->db, err,
+                 "SELECT id FROM commands WHERE sandbox_id = ? AND org_id = ? AND id < ? "
+                 "ORDER BY id DESC LIMIT ?",
+                 DB_ID(sandbox_id), DB_ID(org_id), DB_BEFORE(before), DB_INT((int64_t)limit));
     return records_visit_ids(service->db, COMMAND_BY_ID, command_members, sizeof(CommandRecord),
                              ids, visit, context, err);
 }

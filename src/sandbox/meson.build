@@ -81,6 +81,7 @@ sandbox_dep = declare_dependency(
     'sandbox.c',
     'sandboxes.c',
     'schema.c',
+    'search.c',
     'service.c',
     'sessions.c',
     'shapes.c',

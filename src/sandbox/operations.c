@@ -249,11 +249,15 @@ bool operations_list(Service *service, Id org_id, Id sandbox_id, size_t limit, R
 static json_t *read_events(Service *service, Id sandbox_id, Id operation_id, int64_t after,
                            size_t limit, Error **err)
 {
+    if (id_is_set(operation_id))
+        return db_query(service->db, err,
+                        "SELECT * FROM operation_events WHERE operation_id = ? AND sequence > ? "
+                        "ORDER BY sequence LIMIT ?",
+                        DB_ID(operation_id), DB_INT(after), DB_INT((int64_t)limit));
     return db_query(service->db, err,
-                    "SELECT * FROM operation_events WHERE sandbox_id = ?1 AND "
-                    "CASE WHEN ?2 IS NULL THEN position > ?3 "
-                    "ELSE operation_id = ?2 AND sequence > ?3 END ORDER BY position LIMIT ?4",
-                    DB_ID(sandbox_id), DB_ID(operation_id), DB_INT(after), DB_INT((int64_t)limit));
+                    "SELECT * FROM operation_events WHERE sandbox_id = ? AND position > ? "
+                    "ORDER BY position LIMIT ?",
+                    DB_ID(sandbox_id), DB_INT(after), DB_INT((int64_t)limit));
 }
 
 json_t *operations_events(Service *service, Id sandbox_id, Id operation_id, int64_t after,

@@ -5,8 +5,6 @@
 #include "sandbox/relay.h"
 #include "sandbox/templates/inside.h"
 
-enum { LIST_PAGE = 64 };
-
 void sandbox_view_free(SandboxView *view)
 {
     sandbox_record_free(&view->record);
@@ -152,41 +150,35 @@ bool sandboxes_is_hidden(Service *service, Audience audience, Id id, Error **err
     return true;
 }
 
-static json_t *read_page(Service *service, const Audience *audience, Id before, Error **err)
+/* Leaves `out` empty for one that the search has ruled out. */
+static bool view_of_row(Service *service, const json_t *row, SandboxView *out, Error **err)
 {
-    const char *limit = id_is_set(before) ? before.text : "g";
+    const char *stored = json_get_text(row, "stored");
 
-    if (!audience)
-        return db_query(
-            service->db, err,
-            "SELECT id, doc FROM sandboxes WHERE deleted_at = 0 AND id < ? AND org_id <> ? "
-            "ORDER BY id DESC LIMIT ?",
-            DB_TEXT(limit), DB_ID(BUILDERS), DB_INT(LIST_PAGE));
-    return db_query(
-        service->db, err,
-        "SELECT id, doc FROM sandboxes WHERE deleted_at = 0 AND org_id = ? AND owner_id = ? "
-        "AND id < ? ORDER BY id DESC LIMIT ?",
-        DB_ID(audience->org_id), DB_TEXT(audience->owner_id.text), DB_TEXT(limit),
-        DB_INT(LIST_PAGE));
+    if (view_here(service, json_get_id(row, "id"), out) || !stored)
+        return true;
+    AUTO_JSON json_t *doc = json_loads(stored, JSON_ALLOW_NUL, NULL);
+    return view_from_doc(doc, out, err);
 }
 
-bool sandboxes_list(Service *service, const Audience *audience, Id before, RecordVisitor *visit,
-                    void *context, Error **err)
+bool sandboxes_list(Service *service, SandboxSearch search, RecordVisitor *visit, void *context,
+                    Error **err)
 {
-    for (;;) {
-        AUTO_JSON json_t *rows = read_page(service, audience, before, err);
+    for (bool is_last = false; !is_last;) {
+        AUTO_JSON json_t *rows = search_read_page(service->db, &search, &is_last, err);
+        if (!rows)
+            return false;
         for (size_t i = 0; i < json_array_size(rows); i++) {
             AUTO_SANDBOX_VIEW SandboxView view = { 0 };
-            before = json_get_id(json_array_get(rows, i), "id");
-            if (!view_here(service, before, &view) &&
-                !view_from_doc(json_object_get(json_array_get(rows, i), "doc"), &view, err))
+            search.past = json_get_id(json_array_get(rows, i), "id");
+            if (!view_of_row(service, json_array_get(rows, i), &view, err))
                 return false;
-            if (view.record.state != SANDBOX_DELETED && !visit(&view, context))
+            if (id_is_set(view.record.id) && view.record.state != SANDBOX_DELETED &&
+                !visit(&view, context))
                 return true;
         }
-        if (json_array_size(rows) < LIST_PAGE)
-            return rows != NULL;
     }
+    return true;
 }
 
 /* With the lock. */

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "sandbox/records.h"
+#include "sandbox/search.h"
 #include "sandbox/service.h"
 #include "store/idempotency.h"
 
@@ -56,10 +57,9 @@ bool sandboxes_is_hidden(Service *service, Audience audience, Id id, Error **err
 json_t *sandboxes_environment(Service *service, const SandboxRecord *record);
 /* Also a deleted one, for as long as its record is kept. */
 bool sandboxes_recall(Service *service, Id org_id, Id id, SandboxView *out, Error **err);
-/* Gives `visit` each SandboxView, newest first, from the one older than `before`. With no audience,
- * those of every organization. */
-bool sandboxes_list(Service *service, const Audience *audience, Id before, RecordVisitor *visit,
-                    void *context, Error **err);
+/* Gives `visit` each SandboxView that may fit. */
+bool sandboxes_list(Service *service, SandboxSearch search, RecordVisitor *visit, void *context,
+                    Error **err);
 
 /* Restarts the idle clock with a new timeout. Gives {"timeout","expires_at"}, and a replay gives
  * the first one again. */

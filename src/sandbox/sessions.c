@@ -108,8 +108,8 @@ bool sessions_list(Service *service, Id org_id, Id sandbox_id, SessionKind kind,
     AUTO_JSON json_t *ids = db_query(
         service->db, err,
         SELECT_IDS("commands") " UNION ALL " SELECT_IDS("sessions") " ORDER BY id DESC LIMIT ?5",
-        DB_ID(sandbox_id), DB_ID(org_id), DB_TEXT(id_is_set(before) ? before.text : "g"),
-        DB_TEXT(session_kind_names[kind]), DB_INT((int64_t)limit));
+        DB_ID(sandbox_id), DB_ID(org_id), DB_BEFORE(before), DB_TEXT(session_kind_names[kind]),
+        DB_INT((int64_t)limit));
 
     for (size_t i = 0; i < json_array_size(ids); i++) {
         AUTO_SESSION_RECORD SessionRecord record = { 0 };

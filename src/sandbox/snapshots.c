@@ -21,10 +21,13 @@ bool snapshots_get(Service *service, Audience audience, Id sandbox_id, Id id, Sn
 bool snapshots_list(Service *service, Audience audience, Id sandbox_id, Id before, size_t limit,
                     RecordVisitor *visit, void *context, Error **err)
 {
-    json_t *rows =
-        db_query(service->db, err,
-                 "SELECT id " VISIBLE "AND (?4 IS NULL OR id < ?4) ORDER BY id DESC LIMIT ?5",
-                 DB_AUDIENCE(audience), DB_ID(sandbox_id), DB_ID(before), DB_INT((int64_t)limit));
+    /* The || keeps a planner from going through all of the organization's. */
+    const char *select = id_is_set(sandbox_id)
+                             ? "SELECT id FROM snapshots WHERE sandbox_id = ?3 AND org_id || '' = "
+                               "?1 AND owner_id = ?2 AND id < ?4 ORDER BY id DESC LIMIT ?5"
+                             : "SELECT id " VISIBLE "AND id < ?4 ORDER BY id DESC LIMIT ?5";
+    json_t *rows = db_query(service->db, err, select, DB_AUDIENCE(audience), DB_ID(sandbox_id),
+                            DB_BEFORE(before), DB_INT((int64_t)limit));
     return records_visit_ids(service->db, "SELECT doc FROM snapshots WHERE id = ?",
                              snapshot_record_members, sizeof(SnapshotRecord), rows, visit, context,
                              err);

@@ -49,6 +49,9 @@ static inline DbValue db_id_value(const char *text)
 #define DB_INT(value) ((DbValue){ .type = DB_VALUE_INT, .integer = (value) })
 #define DB_JSON(value) ((DbValue){ .type = DB_VALUE_JSON, .json = (value) })
 #define DB_ID(id) db_id_value((id).text)
+/* For `id < ?` in a list of the newest first. With no id, it is above all of them. Unlike
+ * `? IS NULL OR`, this lets SQLite start in the index where the last page ended. */
+#define DB_BEFORE(id) DB_TEXT(id_is_set(id) ? (id).text : "g")
 #define DB_NULL ((DbValue){ .type = DB_VALUE_NULL })
 
 /* `values` ends with a zeroed one. Call these directly where the SQL is put together. */

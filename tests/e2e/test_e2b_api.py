@@ -1,6 +1,7 @@
 """The E2B-compatible API on the wire: who gets in, and how it meets the native one's rules."""
 
 import base64
+import contextlib
 import gzip
 import json
 import os
@@ -44,6 +45,24 @@ def box(e2b):
 def echo_headers(box: Box) -> None:
     with box.native.start(["python3", "-c", ECHO_HEADERS])[1] as stream:
         stream.read_until_output(b"up")
+
+
+@independent
+@where_quick
+def test_a_filtered_list_has_pages_in_both_orders(e2b):
+    def listed(query: str) -> list[str]:
+        found, token = [], ""
+        while token is not None:
+            reply = e2b.call("GET", f"/v2/sandboxes?limit=2&nextToken={token}&{query}")
+            found += [each["sandboxID"] for each in reply.expect(200)]
+            token = reply.headers["X-Next-Token"]
+        return found
+
+    with contextlib.ExitStack() as stack:
+        boxes = [stack.enter_context(e2b.create(metadata={"page": each})) for each in "aabaa"]
+        wanted = [each.id for each in boxes[:2] + boxes[3:]]
+        assert listed("metadata=page%3Da&order=asc") == wanted
+        assert listed("metadata=page%3Da&state=running") == wanted[::-1]
 
 
 @independent

@@ -26,6 +26,7 @@ on_both_databases = [
   'store/shared',
   'auth/accounts',
   'auth/auth',
+  'sandbox/search',
   'api/core_routes',
   'api/plumbing',
 ]

@@ -44,8 +44,8 @@ static bool list_sandboxes(ApiCall *call, Error **err)
         return error_set(err, ERR_INVALID, "org_id must be a hyphenated UUID");
     if (!collector_open(&collector, call, "all sandboxes", err))
         return false;
-    return sandboxes_list(call->context, NULL, collector_cursor(&collector), list_one, &listing,
-                          err) &&
+    SandboxSearch search = { .past = collector_cursor(&collector), .org_id = listing.org_id };
+    return sandboxes_list(call->context, search, list_one, &listing, err) &&
            collector_reply(&collector, call);
 }
 

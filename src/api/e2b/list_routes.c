@@ -8,15 +8,14 @@ typedef struct {
     unsigned states; /* a bit for each E2bState */
     const char *template;
     int64_t started_after;
-    Id after; /* for the oldest first */
     size_t most;
-    Buffer ids;
+    json_t *items;
 } Search;
 
 static void search_free(Search *search)
 {
     http_query_free(&search->metadata);
-    buffer_free(&search->ids);
+    json_decref(search->items);
 }
 
 /* The SDKs escape each key and value once more than a query needs, and other clients do not. */
@@ -54,14 +53,23 @@ static bool fits(const Search *search, const SandboxRecord *record)
 
 static bool collect(const void *visited, void *context)
 {
-    const SandboxRecord *record = &((const SandboxView *)visited)->record;
+    const SandboxView *view = visited;
     Search *search = context;
 
-    if (strcmp(record->id.text, search->after.text) <= 0)
-        return false;
-    if (fits(search, record))
-        buffer_add(&search->ids, &record->id, sizeof(Id));
-    return search->ids.len / sizeof(Id) < search->most;
+    if (fits(search, &view->record))
+        json_array_append_new(search->items, e2b_listed_view(view));
+    return json_array_size(search->items) < search->most;
+}
+
+static void narrow(SandboxSearch *records, const Search *search)
+{
+    for (size_t i = 0; i < search->metadata.count; i++)
+        search_add_label(records, search->metadata.pairs[i].key, search->metadata.pairs[i].value);
+    /* What e2b_state takes for running, of the states that are stored. */
+    if (search->states == 1U << E2B_RUNNING) {
+        records->states = 1U << SANDBOX_CREATING | 1U << SANDBOX_RUNNING;
+        records->also_evicted = true;
+    }
 }
 
 static bool read_states(const ApiCall *call, unsigned *out, Error **err)
@@ -106,21 +114,12 @@ static bool list(ApiCall *call, unsigned states, int64_t limit, Error **err)
                                          ? e2b_spell_reference(&reference)
                                          : xstrdup(reference.name);
     }
-    search.after = is_rising ? cursor : (Id){ 0 };
-    search.most = is_rising ? SIZE_MAX : (size_t)limit + 1;
-    if (!sandboxes_list(call->context, &AUDIENCE_OF(call->caller), is_rising ? (Id){ 0 } : cursor,
-                        collect, &search, err))
-        return false;
-
-    size_t count = search.ids.len / sizeof(Id);
-    json_t *items = json_array();
-    for (size_t i = 0; i < MIN_OF(count, (size_t)limit + 1); i++) {
-        AUTO_SANDBOX_VIEW SandboxView view = { 0 };
-        Id id = ((const Id *)search.ids.data)[is_rising ? count - 1 - i : i];
-        if (sandboxes_recall(call->context, call->caller.org_id, id, &view, NULL))
-            json_array_append_new(items, e2b_listed_view(&view));
-    }
-    return e2b_reply_page(call, items, (size_t)limit, "sandboxID");
+    SandboxSearch records = { &AUDIENCE_OF(call->caller), cursor, .is_oldest_first = is_rising };
+    narrow(&records, &search);
+    search.most = (size_t)limit + 1;
+    search.items = json_array();
+    return sandboxes_list(call->context, records, collect, &search, err) &&
+           e2b_reply_page(call, TAKE(search.items), (size_t)limit, "sandboxID");
 }
 
 bool e2b_list(ApiCall *call, Error **err)

@@ -144,8 +144,15 @@ bool space_list(ApiCall *call, Error **err)
     if (!collector_open(&collector, call, "sandboxes", err) ||
         !read_states(listing.query, &listing.states, err))
         return false;
-    return sandboxes_list(call->context, &AUDIENCE_OF(call->caller), collector_cursor(&collector),
-                          list_one, &listing, err) &&
+
+    SandboxSearch search = { &AUDIENCE_OF(call->caller), collector_cursor(&collector),
+                             .states = listing.states };
+    for (size_t i = 0; i < listing.query->count; i++) {
+        const char *key = text_after(listing.query->pairs[i].key, "metadata.");
+        if (key)
+            search_add_label(&search, key, listing.query->pairs[i].value);
+    }
+    return sandboxes_list(call->context, search, list_one, &listing, err) &&
            collector_reply(&collector, call);
 }
 

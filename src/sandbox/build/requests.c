@@ -51,8 +51,8 @@ json_t *builds_list(Service *service, Id org_id, Id before, size_t limit, Error 
 {
     AUTO_JSON json_t *rows = db_query(service->db, err,
                                       "SELECT id FROM template_builds WHERE org_id = ?1 AND "
-                                      "(?2 IS NULL OR id < ?2) ORDER BY id DESC LIMIT ?3",
-                                      DB_ID(org_id), DB_ID(before), DB_INT((int64_t)limit));
+                                      "id < ?2 ORDER BY id DESC LIMIT ?3",
+                                      DB_ID(org_id), DB_BEFORE(before), DB_INT((int64_t)limit));
     json_t *records = rows ? json_array() : NULL;
 
     for (size_t i = 0; i < json_array_size(rows); i++)

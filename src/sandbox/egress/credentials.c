@@ -126,8 +126,8 @@ bool credentials_list(Service *service, Id org_id, Id before, size_t limit, Reco
 {
     json_t *rows = db_query(service->db, err,
                             "SELECT id FROM credentials WHERE org_id = ?1 AND deleted_at = 0 AND "
-                            "(?2 IS NULL OR id < ?2) ORDER BY id DESC LIMIT ?3",
-                            DB_ID(org_id), DB_ID(before), DB_INT((int64_t)limit));
+                            "id < ?2 ORDER BY id DESC LIMIT ?3",
+                            DB_ID(org_id), DB_BEFORE(before), DB_INT((int64_t)limit));
     return records_visit_ids(service->db, "SELECT doc FROM credentials WHERE id = ?", members,
                              sizeof(CredentialRecord), rows, visit, context, err);
 }

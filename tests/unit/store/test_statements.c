@@ -1,5 +1,6 @@
-/* Whatever SQL in the program SQLite accepts, PostgreSQL accepts too. It is taken from the built
- * file, where literals are joined and macros expanded. The types of values are not checked. */
+/* Whatever SQL in the program SQLite accepts, PostgreSQL accepts too, and it has its index. It is
+ * taken from the built file, where literals are joined and macros expanded. The types of values are
+ * not checked. */
 #include <string.h>
 
 #include "auth/auth.h"
@@ -85,11 +86,92 @@ static void every_statement_suits_both_databases(void **state)
     assert_true(accepted > 150);
 }
 
+/* What may go through all of a table that grows with use, or sort: these run seldom, and want it
+ * all or have an index that holds only what is open. */
+static bool may_take_all(const char *sql, const char *step)
+{
+    static const char *const starts[] = {
+        "UPDATE sandboxes SET node_id = ?", /* a single host becomes a node */
+        "UPDATE snapshots SET unsent_by = ?",
+        "SELECT id, doc FROM credentials WHERE request_id LIKE", /* once a minute */
+        "SELECT id FROM snapshots UNION ALL",                    /* start-up */
+        "SELECT id, doc FROM snapshots UNION ALL",               /* a backup */
+    };
+
+    for (size_t i = 0; i < COUNT_OF(starts); i++) {
+        if (text_after(sql, starts[i]))
+            return true;
+    }
+    return strstr(step, "_open") ||
+           (text_after(step, "SCAN sandboxes USING") && !strstr(sql, "LIMIT"));
+}
+
+static bool is_of_growing_table(const char *text)
+{
+    static const char *const tables[] = { " sandboxes",   " operations",     " operation_events",
+                                          " commands",    " sessions",       " snapshots",
+                                          " idempotency", " network_events", " credentials" };
+
+    for (size_t i = 0; i < COUNT_OF(tables); i++) {
+        if (strstr(text, tables[i]))
+            return true;
+    }
+    return false;
+}
+
+/* A page has to come from an index in order, and from where the last one ended. */
+static bool is_planned_well(Db *sqlite, const char *sql)
+{
+    static const char *const cursors[][2] = { { " id < ?", "id<?" },
+                                              { " position > ?", "position>?" },
+                                              { " sequence > ?", "sequence>?" },
+                                              { " label = ?", "label=?" } };
+    AUTO_FREE char *explain = xasprintf("EXPLAIN QUERY PLAN %s", sql);
+    AUTO_BUFFER Buffer plan = { 0 };
+    sqlite3_stmt *statement;
+    bool is_good = true;
+
+    assert_int_equal(sqlite3_prepare_v2(sqlite->sqlite, explain, -1, &statement, NULL), SQLITE_OK);
+    while (sqlite3_step(statement) == SQLITE_ROW) {
+        const char *step = (const char *)sqlite3_column_text(statement, 3);
+        buffer_printf(&plan, "    %s\n", step);
+        is_good &=
+            !text_after(step, "SCAN") || !is_of_growing_table(step) || may_take_all(sql, step);
+    }
+    sqlite3_finalize(statement);
+    is_good &= !strstr(sql, "LIMIT") || !strstr(buffer_text(&plan), "TEMP B-TREE");
+    for (size_t i = 0; i < COUNT_OF(cursors); i++)
+        is_good &= !strstr(sql, cursors[i][0]) || strstr(buffer_text(&plan), cursors[i][1]);
+    if (!is_good)
+        print_error("%s\n%s", sql, buffer_text(&plan));
+    return is_good;
+}
+
+static void no_statement_slows_with_the_records_that_it_does_not_want(void **state)
+{
+    AUTO_BUFFER Buffer program = { 0 };
+    size_t good = 0, bad = 0;
+
+    (void)state;
+    migrate(scratch.db);
+    assert_works(file_read(AT_FDCWD, PROGRAM, GIB, &program, err));
+    for (size_t at = 0; at < program.len; at += strlen(buffer_text(&program) + at) + 1) {
+        const char *text = buffer_text(&program) + at;
+        if (*text && is_portable_sql(text) && is_of_growing_table(text) &&
+            count_values(scratch.db, text) >= 0)
+            ++*(is_planned_well(scratch.db, text) ? &good : &bad);
+    }
+    assert_int_equal(bad, 0);
+    assert_true(good > 50);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(every_statement_suits_both_databases, scratch_open_shared,
                                         scratch_close),
+        cmocka_unit_test_setup_teardown(no_statement_slows_with_the_records_that_it_does_not_want,
+                                        scratch_open, scratch_close),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
