@@ -4,7 +4,18 @@ import argparse
 import sys
 from collections.abc import Callable
 
-from bench import cluster, commands, container, e2b, egress, idle, lasting, templates, transfers
+from bench import (
+    cluster,
+    commands,
+    container,
+    e2b,
+    egress,
+    growth,
+    idle,
+    lasting,
+    templates,
+    transfers,
+)
 from bench.host import describe_host, find_runtimes
 from bench.report import Report
 
@@ -27,6 +38,7 @@ CONTAINER_SUITES: Suites = {
     "egress": egress.run,
     "forwarding": cluster.run_forwarding,
     "records": cluster.run_records,
+    "growth": growth.run,
     "templates": templates.run,
     "e2b": e2b.run,
 }
