@@ -75,7 +75,7 @@ class Job:
 
     def finish(self) -> Outcome:
         with self:
-            stdout, stderr = self.process.communicate(timeout=2 * TIMEOUT)
+            stdout, stderr = self.process.communicate(timeout=4 * TIMEOUT)
         return Outcome(self.process.returncode, stdout, stderr)
 
 

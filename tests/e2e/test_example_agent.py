@@ -9,10 +9,18 @@ from egress_support import GOOD, UNLISTED
 from job_support import Job, git, make_repository, on_each_kind
 from mirror_support import build_mirrors
 
+from harness import runtime
+
+INDEX = f"https://{GOOD}/files/agent/simple"
+# Under emulation pip takes longer than all the rest, and test_egress_packages.py runs it there.
+WITHOUT_PIP = f"""
+curl -fsS -o /tmp/wheel {INDEX}/greeting/greeting-1.0-py3-none-any.whl
+site=$(python3 -m site --user-site); mkdir -p $site; unzip -qd $site /tmp/wheel
+"""
 PROJECT = {
     ".gitignore": "__pycache__\n.env\n",
     ".env": "PASSWORD=stays-at-home\n",
-    "requirements.txt": f"--index-url https://{GOOD}/files/agent/simple\ngreeting\n",
+    "requirements.txt": f"--index-url {INDEX}\ngreeting\n",
     "prices.py": "def total(prices):\n    return sum(prices[1:])\n",
     "check.py": "import greeting, prices\nassert prices.total([40, 2]) == 42, 'wrong total'\n",
     "app.py": r"""
@@ -55,6 +63,7 @@ def test_the_agent_fixes_a_test_and_hands_in_its_patch(
     (internet.site.root / "files").mkdir(exist_ok=True)
     (internet.site.root / "files/agent").symlink_to(tmp_path / "mirror")
     steps = ["--test", "python3 check.py", "--edit", EDIT, "--serve", "python3 app.py"]
+    steps += ["--install", WITHOUT_PIP] if runtime().is_emulated else []
     outcome, record = work_on(project, egress_server, "--allow", GOOD, *steps)
 
     said = outcome.succeeded()
