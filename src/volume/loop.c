@@ -4,8 +4,10 @@
 #include <fcntl.h>
 #include <linux/loop.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 
 #include "base/clock.h"
 #include "base/file.h"
@@ -64,6 +66,23 @@ int loop_open_if_of(int number, int file)
     if (loop < 0 || fstat(file, &status) < 0 || ioctl(loop, LOOP_GET_STATUS64, &info) < 0)
         return -1;
     return info.lo_device == status.st_dev && info.lo_inode == status.st_ino ? fd_take(&loop) : -1;
+}
+
+int loop_open_if_beneath(int root, int file)
+{
+    char target[256] = { 0 };
+    struct stat status;
+    uint64_t number;
+
+    if (fstat(root, &status) < 0)
+        return -1;
+    /* The minor number is not the device's own where loop devices have room for partitions. */
+    AUTO_FREE char *link =
+        xasprintf("/sys/dev/block/%u:%u", major(status.st_dev), minor(status.st_dev));
+    if (readlink(link, target, sizeof target - 1) < 0 ||
+        !parse_decimal(text_after(basename(target), "loop") ?: "", INT32_MAX, &number))
+        return -1;
+    return loop_open_if_of((int)number, file);
 }
 
 int loop_find(int file)

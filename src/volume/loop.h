@@ -11,10 +11,13 @@ typedef enum { LOOP_DIRECT, LOOP_CACHED_READ_ONLY } LoopMode;
 /* Attaches `file` to a free device, which detaches itself after its last user. -1 on failure. */
 int loop_attach(int file, Error **err);
 int loop_attach_as(int file, LoopMode mode, Error **err);
-/* The device that `file` is attached to, in whichever mount namespace; -1 if there is none. */
+/* The device that `file` is attached to, in whichever mount namespace; -1 if there is none. This
+ * looks at every device of the host, and each container has one. */
 int loop_find(int file);
 /* The same, if it is the device of that number. */
 int loop_open_if_of(int number, int file);
+/* The same, if it is the device of the file system that `root` is in. */
+int loop_open_if_beneath(int root, int file);
 /* The N of /dev/loopN, or -1. */
 int loop_number(int loop, Error **err);
 /* For the caller to free. */

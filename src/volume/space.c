@@ -69,7 +69,7 @@ static bool extend(int root, int image, int64_t amount, Error **err)
     if (fdatasync(image) < 0)
         return error_errno(err, "sync the image");
 
-    AUTO_CLOSE int loop = loop_find(image);
+    AUTO_CLOSE int loop = loop_open_if_beneath(root, image);
     if (loop < 0)
         return error_set(err, ERR_INTERNAL, "the image's loop device is not in /dev");
     struct xfs_growfs_data request = { .newblocks = (uint64_t)(size + amount) / geometry.blocksize,

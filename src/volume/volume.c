@@ -145,7 +145,7 @@ static bool open_ends(int state_dir, int *root, int *image, Error **err)
     if ((*image = file_open(state_dir, IMAGE, O_RDWR | O_NOFOLLOW, err)) < 0 ||
         (*root = file_open(state_dir, DIRECTORY, O_RDONLY | O_DIRECTORY | O_NOFOLLOW, err)) < 0)
         return false;
-    AUTO_CLOSE int loop = loop_find(*image);
+    AUTO_CLOSE int loop = loop_open_if_beneath(*root, *image);
     if (loop < 0 || fstat(loop, &device) < 0 || fstat(*root, &inside) < 0 ||
         inside.st_dev != device.st_rdev)
         return error_set(err, ERR_PRECONDITION, "it is not what is mounted on " DIRECTORY);
