@@ -52,6 +52,16 @@ def time_to_exit(timing: Timing, sandbox: Sandbox) -> None:
     stream.finish().check()
 
 
+def time_first_line(timing: Timing, start: Callable[[], subprocess.Popen[bytes]]) -> None:
+    """Of a program on the host that runs ECHO."""
+    with timing.measure():
+        process = start()
+        assert process.stdout
+        first = process.stdout.readline()
+    process.communicate()
+    assert (first, process.returncode) == (b"hello\n", 0)
+
+
 def time_bare_qemu(timing: Timing) -> None:
     argv = [QEMU, "-M", "microvm", "-nodefaults", "-display", "none", "-S", "-qmp", "stdio"]
     with timing.measure():
@@ -92,6 +102,7 @@ def _run_pooled(report: Report, rounds: int) -> None:
         pooled.median / running.median,
         1.5,
         "x",
+        aim=1.1,
     )
     report.at_most(
         "A command over HTTP, less 3 ms / inside the guest",
@@ -110,7 +121,7 @@ def _run_unpooled(report: Report, rounds: int) -> None:
             settle(server, 0)
             time_bare_qemu(bare)
             time_first_output(unpooled, server.create).delete()
-    report.at_most("Create, pool empty / a bare QEMU", unpooled.median / bare.median, 7, "x")
+    report.at_most("Create, pool empty / a bare QEMU", unpooled.median / bare.median, 7, "x", aim=4)
 
 
 def run(report: Report, rounds: int) -> None:

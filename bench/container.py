@@ -1,12 +1,15 @@
-"""The container runtime, beside bubblewrap and the host itself."""
+"""The container runtime, beside bubblewrap, OCI runtimes and the host itself."""
 
 import statistics
 import subprocess
 import time
+from pathlib import Path
 
-from bench.commands import ECHO, POOL, time_first_output, time_to_exit
+from bench import oci
+from bench.commands import ECHO, POOL, time_first_line, time_first_output, time_to_exit
 from bench.host import memory_in_use_mib, settle
 from bench.report import Report, Timing
+from harness import Server
 
 BWRAP = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev"]
 JOB = ["/usr/bin/python3", "-c", "print(sum(n * n % 7 for n in range(20_000_000)))"]
@@ -16,35 +19,59 @@ ENVIRONMENT = {"LANG": "C.UTF-8", "PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
 
 
 def time_bwrap(timing: Timing) -> None:
-    with timing.measure():
-        process = subprocess.Popen([*BWRAP, *ECHO], stdout=subprocess.PIPE, env=ENVIRONMENT)
-        assert process.stdout
-        first = process.stdout.readline()
-    process.communicate()
-    assert (first, process.returncode) == (b"hello\n", 0)
+    argv = [*BWRAP, *ECHO]
+    time_first_line(timing, lambda: subprocess.Popen(argv, stdout=subprocess.PIPE, env=ENVIRONMENT))
 
 
-def _time_creates(report: Report, rounds: int, pool: int, name: str) -> float:
-    """Gives the ratio to bubblewrap."""
-    create = report.timing(f"Create to first output, {name}")
-    bwrap = report.timing(f"bwrap to first output (beside {name})")
+def _run_pooled(report: Report, rounds: int) -> None:
+    create = report.timing("Create to first output, pool warm")
+    bwrap = report.timing("bwrap to first output (beside pool warm)")
 
-    with report.server(pool) as server:
+    with report.server(POOL) as server:
         for _ in range(5 * rounds):
-            settle(server, pool)
+            settle(server, POOL)
             time_bwrap(bwrap)
-            settle(server, pool)
+            settle(server, POOL)
             time_first_output(create, server.create).delete()
-    return create.median / bwrap.median
+    report.below("Create, pool warm / bwrap", create.median / bwrap.median, 1, "x", aim=0.5)
+
+
+def _seed_image(server: Server) -> Path:
+    with server.create() as sandbox:
+        digest = sandbox.get()["template_digest"].removeprefix("sha256:")
+    return server.state_dir / "templates" / f"{digest}.erofs"
+
+
+def _run_unpooled(report: Report, rounds: int) -> None:
+    create = report.timing("Create to first output, pool empty")
+    bwrap = report.timing("bwrap to first output (beside pool empty)")
+    peers = {}
+
+    with report.server(0) as server, oci.bundle(_seed_image(server), ECHO, ENVIRONMENT) as bundle:
+        for name in oci.FLAGS:
+            if obstacle := bundle.obstacle(name):
+                print(f"{name}: not measured: {obstacle}")
+            else:
+                peers[name] = report.timing(f"{name} run to first output")
+        for _ in range(5 * rounds):
+            for name, timing in peers.items():
+                settle(server, 0)
+                bundle.time(name, timing)
+            settle(server, 0)
+            time_bwrap(bwrap)
+            settle(server, 0)
+            time_first_output(create, server.create).delete()
+
+    report.at_most("Create, pool empty / bwrap", create.median / bwrap.median, 5, "x")
+    for name, timing in peers.items():
+        report.below(
+            f"Create, pool empty / {name}", create.median / timing.median, None, "x", aim=1
+        )
 
 
 def run_creates(report: Report, rounds: int) -> None:
-    report.below(
-        "Create, pool warm / bwrap", _time_creates(report, rounds, POOL, "pool warm"), 1, "x"
-    )
-    report.at_most(
-        "Create, pool empty / bwrap", _time_creates(report, rounds, 0, "pool empty"), 5, "x"
-    )
+    _run_pooled(report, rounds)
+    _run_unpooled(report, rounds)
 
 
 def run_commands(report: Report, rounds: int) -> None:

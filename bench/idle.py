@@ -28,5 +28,5 @@ def run(report: Report, rounds: int) -> None:
         share = (cpu_seconds(pids) - before) / (time.monotonic() - start) / SANDBOXES
         memory = sum(map(pss_mib, pids)) / SANDBOXES
 
-    report.at_most(f"An idle sandbox's PSS, mean of {SANDBOXES}", memory, 40, "MiB")
+    report.at_most(f"An idle sandbox's PSS, mean of {SANDBOXES}", memory, 40, "MiB", aim=20)
     report.at_most(f"An idle sandbox's CPU, mean of {SANDBOXES}", 100 * share, 1, "% of a core")

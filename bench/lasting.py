@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from bench.commands import await_first_output, time_first_output
+from bench.commands import await_first_output, time_bare_qemu, time_first_output
 from bench.host import MIB, allocated_mib, settle
 from bench.migration import time_migration
 from bench.report import Report, Timing
@@ -73,6 +73,7 @@ def run_suspend(report: Report, rounds: int) -> None:
     can_migrate = report.runtime == "qemu"
     wake = report.timing("Wake to first output")
     create = report.timing("Create to first output, pool empty (beside wake)")
+    bare = report.timing("A bare QEMU that starts and quits (beside wake)")
     stored = []
 
     with report.server(0) as server:
@@ -89,6 +90,7 @@ def run_suspend(report: Report, rounds: int) -> None:
                         continue
                     stored.append(suspension_mib(server, earlier))
                     settle(server, 0)
+                    time_bare_qemu(bare)
                     time_first_output(wake, waking(sandbox))
                     settle(server, 1)
                     time_first_output(create, server.create).delete()
@@ -102,7 +104,9 @@ def run_suspend(report: Report, rounds: int) -> None:
                 server.start()
 
     if can_migrate:
-        report.at_least("QEMU's migration / suspend", migration.median / small.median, 2.5, "x")
+        report.at_least(
+            "QEMU's migration / suspend", migration.median / small.median, 2.5, "x", aim=5
+        )
     report.at_most("Suspend, 4 GiB / 1 GiB", large.median / small.median, 1.25, "x")
     report.at_most(
         f"Stored for {2 * DATA_MIB} MiB of data",
@@ -111,6 +115,7 @@ def run_suspend(report: Report, rounds: int) -> None:
         "MiB",
     )
     report.at_most("Wake / create, pool empty", wake.median / create.median, 1.5, "x")
+    report.at_most("Wake / a bare QEMU", wake.median / bare.median, None, "x", aim=4)
 
 
 def fork(server: Server, parent: Sandbox, count: int) -> list[Sandbox]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import operator
 import statistics
 import time
 from collections.abc import Iterator, Sequence
@@ -9,6 +10,8 @@ from dataclasses import dataclass, field
 
 from bench.host import server_flags
 from harness import Server
+
+WAYS = {"at most": operator.le, "below": operator.lt, "at least": operator.ge}
 
 
 @dataclass
@@ -47,14 +50,20 @@ class Report:
         self._timings.append(Timing(name))
         return self._timings[-1]
 
-    def at_most(self, name: str, value: float, limit: float, unit: str) -> None:
-        self._judge(name, f"{value:.2f} {unit}", f"at most {limit:.4g} {unit}", value <= limit)
+    def at_most(
+        self, name: str, value: float, limit: float | None, unit: str, aim: float | None = None
+    ) -> None:
+        self._judge(name, value, unit, "at most", limit, aim)
 
-    def below(self, name: str, value: float, limit: float, unit: str) -> None:
-        self._judge(name, f"{value:.2f} {unit}", f"below {limit:.4g} {unit}", value < limit)
+    def below(
+        self, name: str, value: float, limit: float | None, unit: str, aim: float | None = None
+    ) -> None:
+        self._judge(name, value, unit, "below", limit, aim)
 
-    def at_least(self, name: str, value: float, limit: float, unit: str) -> None:
-        self._judge(name, f"{value:.2f} {unit}", f"at least {limit:.4g} {unit}", value >= limit)
+    def at_least(
+        self, name: str, value: float, limit: float | None, unit: str, aim: float | None = None
+    ) -> None:
+        self._judge(name, value, unit, "at least", limit, aim)
 
     def render(self) -> str:
         timings = [
@@ -65,13 +74,22 @@ class Report:
         return "\n\n".join(
             [
                 _table(("Timing", "Median, ms", "p90, ms", "Runs"), timings),
-                _table(("Measure", "Result", "Target", "Verdict"), self._targets),
+                _table(("Measure", "Result", "Target", "Aim"), self._targets),
             ]
         )
 
-    def _judge(self, name: str, result: str, target: str, met: bool) -> None:
-        self.all_met &= met
-        self._targets.append((name, result, target, "met" if met else "MISSED"))
+    def _judge(
+        self, name: str, value: float, unit: str, way: str, limit: float | None, aim: float | None
+    ) -> None:
+        """A missed limit fails the run. An aim lies beyond it, and is only reported."""
+
+        def verdict(bound: float | None) -> str:
+            if bound is None:
+                return ""
+            return f"{way} {bound:.4g}: {'met' if WAYS[way](value, bound) else 'MISSED'}"
+
+        self.all_met &= limit is None or WAYS[way](value, limit)
+        self._targets.append((name, f"{value:.2f} {unit}", verdict(limit), verdict(aim)))
 
 
 def _table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
