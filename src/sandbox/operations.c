@@ -40,8 +40,8 @@ static bool accept_operation(Sandbox *sandbox, const OperationRecord *wanted, Id
     AUTO_OPERATION_RECORD OperationRecord record = *wanted;
     members_own(operation_members, &record);
 
-    AUTO_ROLLBACK DbTransaction *transaction = db_begin(db, DB_DURABLE, err);
-    bool is_new = record.action == ACTION_CREATE;
+    bool is_new = record.action == ACTION_CREATE; /* which operations_create syncs */
+    AUTO_ROLLBACK DbTransaction *transaction = db_begin(db, is_new ? DB_LAZY : DB_DURABLE, err);
     if (!transaction || (is_new && !save_new(sandbox, err)) ||
         !operation_prepare(sandbox, &record, err) ||
         (id_is_set(node) && !custody_assign(sandbox->service, sandbox->id, node, err)))
@@ -133,8 +133,8 @@ static bool accept_create(Service *service, const SandboxRecord *wanted, const O
     return is_accepted;
 }
 
-bool operations_create(Service *service, const SandboxRecord *wanted, const OperationRecord *how,
-                       const Idempotency *idempotency, Accepted *out, Error **err)
+static bool create_once(Service *service, const SandboxRecord *wanted, const OperationRecord *how,
+                        const Idempotency *idempotency, Accepted *out, Error **err)
 {
     LOCK_SCOPE(&service->creation_lock);
     AUTO_ERROR Error *failure = NULL;
@@ -147,6 +147,17 @@ bool operations_create(Service *service, const SandboxRecord *wanted, const Oper
     /* Its twin may have come first on another node. */
     return find_replay(service, idempotency, &replayed, out, err) &&
            (replayed || error_move(err, &failure));
+}
+
+/* The sync comes last, beside the step and other creates. The step harms nothing that exists, and
+ * after a power cut no record claims what it made. */
+bool operations_create(Service *service, const SandboxRecord *wanted, const OperationRecord *how,
+                       const Idempotency *idempotency, Accepted *out, Error **err)
+{
+    if (!create_once(service, wanted, how, idempotency, out, err))
+        return false;
+    db_sync(service->db);
+    return true;
 }
 
 static bool has_room(const Sandbox *sandbox, Action action, Error **err)

@@ -127,6 +127,12 @@ static void leave(DbTransaction **transaction)
         wal_sync(db->wal);
 }
 
+void db_sync(Db *db)
+{
+    if (db->wal) /* PostgreSQL has no lazy commits */
+        wal_sync(db->wal);
+}
+
 bool db_commit(DbTransaction **transaction, Error **err)
 {
     Db *db = (*transaction)->db;

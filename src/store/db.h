@@ -82,6 +82,9 @@ typedef enum {
     DB_DURABLE, /* on disk, with everything committed before it, when db_commit returns */
 } DbDurability;
 
+/* Makes the lazy commits so far durable. For a caller that must not hold its locks meanwhile. */
+void db_sync(Db *db);
+
 /* Other threads' writes wait until it ends, so do nothing slow in it: PostgreSQL undoes one that is
  * idle for 5 s. There, other threads' reads do not wait, nor do other nodes (see db_lock), and each
  * statement sees what is committed by then. Transactions nest: an inner one can be rolled back

@@ -257,6 +257,14 @@ def test_a_server_waits_for_the_launcher_of_the_last_one(server):
     await_exit([launcher])
 
 
+def test_a_create_is_not_accepted_before_its_record_is_synced(server, shim):
+    shim.fail_next_sync()
+    with pytest.raises(ConnectionError):
+        server.api.post("/v1/sandboxes", {"template": "seed:latest"}, key=True)
+    assert server.process.wait(scaled(120)) == 1
+    server.start()
+
+
 def test_a_failed_sync_of_the_records_ends_the_server_and_loses_nothing(server, shim):
     witness = Witness.start(server.create())
     (machine,) = server.vmm_pids()
