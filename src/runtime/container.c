@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "runtime/disk.h"
+#include "runtime/errand.h"
 #include "runtime/sparse.h"
 
 #define LINK_SOCKET "link"
@@ -174,18 +175,31 @@ static bool fill_disk(Machine *machine, Id source, Error **err)
     return original >= 0 && sparse_clone(original, machine->disk, err);
 }
 
+static bool sync_disk(void *argument, Error **err)
+{
+    const Machine *machine = argument;
+    return disk_sync(machine->runtime, machine->disk, err);
+}
+
 Machine *container_start(Runtime *runtime, const Hardware *hardware, Id disk, const char *hostname,
                          Error **err)
 {
     if (!disk_volume_make_room(runtime, err))
         return NULL;
     AUTO_MACHINE Machine *machine = machine_new(runtime, hardware, err);
-    if (!machine || !fill_disk(machine, disk, err) || !machine_launch(machine, -1, err))
+    if (!machine || !fill_disk(machine, disk, err))
+        return NULL;
+
+    /* Attaching the loop device would wait for the same sync. */
+    Errand syncing = { .run = sync_disk, .argument = machine };
+    errand_start(&syncing, "disk");
+    bool is_launched = machine_launch(machine, -1, err);
+    if (!errand_await(&syncing, err) || !is_launched)
         return NULL;
 
     /* The jail is being built meanwhile, and the link waits in its socket's backlog. */
     if (container_connect(machine, err) && machine_thaw(machine, err) &&
-        disk_sync(runtime, machine->disk, err) && machine_renew(machine, hostname, err))
+        machine_renew(machine, hostname, err))
         return TAKE(machine);
     machine_explain(machine, err);
     error_prefix(err, "start a container");

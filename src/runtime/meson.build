@@ -18,6 +18,7 @@ runtime_dep = declare_dependency(
     'disk.c',
     'disk_pace.c',
     'engines.c',
+    'errand.c',
     'firecracker.c',
     'firecracker_api.c',
     'firecracker_boot.c',

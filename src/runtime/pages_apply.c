@@ -1,8 +1,9 @@
 #include "base/file.h"
 #include "base/thread.h"
+#include "runtime/errand.h"
 #include "runtime/pages.h"
 
-enum { STRIPE_PAGES = 512, LANES_MAX = 4 };
+enum { PORTION_PAGES = 512 };
 
 /* Only where the base has data: the rest reads as zeros already, and so costs no memory. */
 static bool apply_zeros(const GuestMemory *memory, int base, off_t start, off_t limit, Error **err)
@@ -83,53 +84,48 @@ static bool apply_run(const Run *run, const GuestMemory *memory, int base, int d
     return guest_memory_write(memory, (uint64_t)start, run->data, err);
 }
 
-/* One of the threads that share the work, each taking every so many stripes of the memory. */
 typedef struct {
-    Bytes saved;
     const GuestMemory *memory;
     int base;
     int disk;
-    uint64_t lane;
-    uint64_t lane_count;
-    pthread_t thread;
-    Error *failure;
-} Lane;
+    pthread_mutex_t lock;
+    Bytes rest;
+} Applying;
 
-static void *apply_lane(void *argument)
+/* The next few runs. Empty at the end. */
+static Bytes take_portion(Applying *applying, uint64_t total_pages)
 {
-    Lane *lane = argument;
+    LOCK_SCOPE(&applying->lock);
+    Bytes portion = applying->rest;
+    Run run = { 0 };
 
-    for (Bytes rest = lane->saved; rest.len && !lane->failure;) {
-        Run run = { 0 };
-        if (!take_run(&rest, guest_memory_size(lane->memory) / PAGE_BYTES, &run))
-            error_fill(&lane->failure, ERR_PRECONDITION, "the saved pages are damaged");
-        else if (run.first / STRIPE_PAGES % lane->lane_count == lane->lane &&
-                 !apply_run(&run, lane->memory, lane->base, lane->disk, &lane->failure))
-            error_prefix(&lane->failure, "put the saved pages back");
+    for (uint64_t pages = 0; applying->rest.len && pages < PORTION_PAGES; pages += run.count) {
+        if (!take_run(&applying->rest, total_pages, &run))
+            applying->rest.len = 0; /* so that the damage goes with this portion */
     }
-    return NULL;
+    portion.len -= applying->rest.len;
+    return portion;
+}
+
+static bool apply_portions(void *argument, Error **err)
+{
+    Applying *applying = argument;
+    uint64_t total_pages = guest_memory_size(applying->memory) / PAGE_BYTES;
+
+    for (Bytes portion = { 0 };
+         portion.len || (portion = take_portion(applying, total_pages)).len;) {
+        Run run = { 0 };
+        if (!take_run(&portion, total_pages, &run))
+            return error_set(err, ERR_PRECONDITION, "the saved pages are damaged");
+        if (!apply_run(&run, applying->memory, applying->base, applying->disk, err))
+            return error_wrap(err, "put the saved pages back");
+    }
+    return true;
 }
 
 /* The time goes into page faults, which several cores take side by side. */
 bool pages_apply(Bytes saved, const GuestMemory *memory, int base, int disk, Error **err)
 {
-    size_t count = MIN_OF((size_t)sysconf(_SC_NPROCESSORS_ONLN), LANES_MAX);
-    Lane lanes[LANES_MAX];
-    bool has_thread[LANES_MAX];
-    bool applied = true;
-
-    for (size_t i = 0; i < count; i++) {
-        lanes[i] = (Lane){ saved, memory, base, disk, .lane = i, .lane_count = count };
-        has_thread[i] =
-            i > 0 && thread_start("pages", apply_lane, &lanes[i], &lanes[i].thread, NULL);
-    }
-    for (size_t i = 0; i < count; i++) {
-        if (has_thread[i])
-            pthread_join(lanes[i].thread, NULL);
-        else
-            apply_lane(&lanes[i]);
-        if (lanes[i].failure)
-            applied = error_move(err, &lanes[i].failure);
-    }
-    return applied;
+    Applying applying = { memory, base, disk, PTHREAD_MUTEX_INITIALIZER, saved };
+    return errand_share("pages", apply_portions, &applying, err);
 }

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "base/file.h"
+#include "base/thread.h"
 #include "runtime/disk.h"
 #include "runtime/pairs.h"
 #include "runtime/sparse.h"
@@ -138,4 +139,32 @@ bool snapshot_remove(const Runtime *runtime, Id id, Error **err)
         return false;
     pairs_release(runtime->pairs, id);
     return true;
+}
+
+FdList *snapshot_linger(const Runtime *runtime, Id id)
+{
+    FdList *files = xcalloc(1, sizeof *files);
+    const int opened[] = { disk_open(runtime, id, O_RDONLY, NULL),
+                           snapshot_open_part(runtime, id, SNAPSHOT_PAGES, O_RDONLY, NULL) };
+
+    for (size_t i = 0; i < COUNT_OF(opened); i++) {
+        if (opened[i] >= 0)
+            files->fds[files->count++] = opened[i];
+    }
+    return files;
+}
+
+static void *close_files(void *files)
+{
+    fd_list_close(files);
+    free(files);
+    return NULL;
+}
+
+void snapshot_release(FdList **files)
+{
+    FdList *released = TAKE(*files);
+
+    if (!thread_start("release", close_files, released, NULL, NULL))
+        close_files(released);
 }

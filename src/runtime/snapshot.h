@@ -55,6 +55,12 @@ bool snapshot_apply_pages(const Runtime *runtime, const Snapshot *snapshot,
 /* Safe to repeat, and while machines that came from it run. */
 bool snapshot_remove(const Runtime *runtime, Id id, Error **err);
 
+/* Keeps a snapshot's large files open. Removing it meanwhile is quick, since the host frees their
+ * blocks and cache only after the release, on a thread that nobody waits for. */
+FdList *snapshot_linger(const Runtime *runtime, Id id);
+void snapshot_release(FdList **files);
+#define AUTO_LINGERING __attribute__((cleanup(snapshot_release)))
+
 typedef struct {
     Bytes bytes;
 } Mapping;

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "runtime/disk.h"
+#include "runtime/errand.h"
 #include "runtime/pages.h"
 #include "runtime/snapshot.h"
 
@@ -15,18 +16,38 @@ static bool put_pages(Machine *machine, const Snapshot *snapshot, int base, Erro
             snapshot_apply_pages(machine->runtime, snapshot, &memory, base, err));
 }
 
+/* Memory first where it can be: QEMU's devices read their queues in it as they load. */
+static bool prepare(Machine *machine, const Snapshot *snapshot, int base, Error **err)
+{
+    return (machine->ops->connect(machine, err) &&
+            (machine->ops->maps_memory_at_load || put_pages(machine, snapshot, base, err))) ||
+           machine_explain(machine, err);
+}
+
 static bool load(Machine *machine, const Snapshot *snapshot, int base, Error **err)
 {
     const RuntimeOps *ops = machine->ops;
     AUTO_MAPPING Mapping devices = { 0 };
 
-    /* Memory first where it can be: QEMU's devices read their queues in it as they load. */
-    return (ops->connect(machine, err) &&
-            (ops->maps_memory_at_load || put_pages(machine, snapshot, base, err)) &&
-            snapshot_map_part(machine->runtime, snapshot->id, SNAPSHOT_DEVICES, &devices, err) &&
+    return (snapshot_map_part(machine->runtime, snapshot->id, SNAPSHOT_DEVICES, &devices, err) &&
             ops->load_devices(machine, devices.bytes, err) &&
             (!ops->maps_memory_at_load || put_pages(machine, snapshot, base, err))) ||
            machine_explain(machine, err);
+}
+
+typedef struct {
+    Machine *machine;
+    const Snapshot *snapshot;
+    SnapshotTrust trust;
+} Check;
+
+static bool verify_and_sync(void *argument, Error **err)
+{
+    const Check *check = argument;
+    Runtime *runtime = check->machine->runtime;
+
+    return (check->trust == SNAPSHOT_VERIFIED || snapshot_verify(runtime, check->snapshot, err)) &&
+           disk_sync(runtime, check->machine->disk, err);
 }
 
 /* The machine gets its own link to the memory file, since it may outlive the snapshot. */
@@ -55,12 +76,16 @@ Machine *snapshot_restore(Runtime *runtime, const Snapshot *snapshot, SnapshotTr
         return NULL;
 
     AUTO_CLOSE int memory = take_files(machine, snapshot, err);
-    bool launched = memory >= 0 && machine_launch(machine, memory, err);
-    /* This runs while the VMM starts, and before it is given any state. Damage also is the
-     * better explanation of a failure so far. */
-    if (trust == SNAPSHOT_UNVERIFIED && !snapshot_verify(runtime, snapshot, err))
+    Errand checking = { .run = verify_and_sync, .argument = &(Check){ machine, snapshot, trust } };
+
+    /* The VMM looks at nothing before it has its devices' state. Damage also is the better
+     * explanation of a failure so far. */
+    errand_start(&checking, "verify");
+    bool is_prepared = memory >= 0 && machine_launch(machine, memory, err) &&
+                       prepare(machine, snapshot, memory, err);
+    if (!errand_await(&checking, err))
         return NULL;
-    if (launched && disk_sync(runtime, machine->disk, err) && load(machine, snapshot, memory, err))
+    if (is_prepared && load(machine, snapshot, memory, err))
         return TAKE(machine);
     error_prefix(err, "restore the machine");
     return NULL;

@@ -2,8 +2,8 @@
 #include <sys/stat.h>
 
 #include "base/file.h"
-#include "base/thread.h"
 #include "runtime/disk.h"
+#include "runtime/errand.h"
 #include "runtime/pages.h"
 #include "runtime/snapshot.h"
 
@@ -69,17 +69,18 @@ typedef struct {
 
 /* A small disk is read now, from the original, whose blocks are in the host's cache while its
  * clone's are not. A large one would keep the guest waiting, and is left to snapshot_seal. */
-static void *read_disk(void *argument)
+static bool read_disk(void *argument, Error **err)
 {
     DiskReading *reading = argument;
     int64_t size = sparse_allocated(reading->disk);
 
+    (void)err; /* snapshot_seal reads it again */
     if (size > SMALL_DISK)
-        return NULL;
+        return true;
     reading->index = block_index_new((size_t)size / PAGE_BYTES);
     if (!sparse_checksum_and_index(reading->disk, &reading->checksum, reading->index, NULL))
         block_index_free(&reading->index);
-    return NULL;
+    return true;
 }
 
 static bool save_memory(Machine *machine, Snapshot *out, Error **err)
@@ -88,17 +89,16 @@ static bool save_memory(Machine *machine, Snapshot *out, Error **err)
     AUTO_FREE char *link = snapshot_path(out->id, SNAPSHOT_MEMORY);
     AUTO_BUFFER Buffer devices = { 0 };
     DiskReading reading = { .disk = machine->disk };
-    pthread_t reader;
+    Errand reader = { .run = read_disk, .argument = &reading };
 
     if (machine->hardware.memory_checksum &&
         linkat(machine->dir, MACHINE_MEMORY_FILE, runtime->snapshots_dir, link, 0) < 0)
         return error_errno(err, "link the memory file");
-    if (!thread_start("disk", read_disk, &reading, &reader, err))
-        return false;
+    errand_start(&reader, "disk");
     /* Devices first: saving them may still write to the guest's memory. */
     bool has_devices = machine->ops->save_devices(machine, &devices, err) &&
                        write_devices(runtime, buffer_bytes(&devices), out, err);
-    pthread_join(reader, NULL);
+    errand_await(&reader, err);
 
     AUTO_BLOCK_INDEX BlockIndex *index = reading.index;
     if (index)

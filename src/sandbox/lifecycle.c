@@ -73,6 +73,7 @@ bool step_restore(Sandbox *sandbox, OperationRecord *operation, Error **err)
 
     if (!snapshot_open(sandbox->service->runtime, record.suspension, &snapshot, err))
         return false;
+    AUTO_LINGERING FdList *files = snapshot_linger(sandbox->service->runtime, snapshot.id);
     AUTO_MACHINE Machine *machine =
         bring_up_saved(sandbox, &snapshot, SNAPSHOT_UNVERIFIED,
                        record.rolled_back ? RENEW_ENTROPY : RENEW_NOTHING, err);
