@@ -1,7 +1,7 @@
 project(
   'berth',
   'c',
-  version: '0.0.1',
+  version: '0.1.0',
   license: 'Apache-2.0',
   meson_version: '>=1.0.0',
   default_options: [

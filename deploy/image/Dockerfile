@@ -1,4 +1,4 @@
-# From the top of the repository:  docker build -f deploy/image/Dockerfile -t berth:0.0.1 .
+# From the top of the repository:  docker build -f deploy/image/Dockerfile -t berth:0.1.0 .
 ARG BASE=debian:13-slim
 
 FROM ${BASE} AS build
