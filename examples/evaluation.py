@@ -55,7 +55,7 @@ def main() -> int:
     policy = {"idle_timeout": options.idle, "idle_action": "delete"}
     with (
         Sandbox.create(template=options.template, **policy) as parent,
-        # A fork is no access, but an open stream is, and it closes however this program ends.
+        # An open stream keeps the parent between forks, and it closes however this program ends.
         parent.start("exec sleep infinity"),
         ThreadPoolExecutor(options.parallel) as pool,
     ):

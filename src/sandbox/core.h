@@ -117,6 +117,7 @@ struct Sandbox {
     json_t *wake_error; /* if the last operation was a wake that failed */
 
     atomic_bool has_left; /* for another node: nothing may be done to it here any more */
+    bool awaits_siblings; /* its fork has not ended, so nobody knows its id */
     bool has_just_arrived;
     bool is_drained; /* it is to leave once its queue is empty */
     bool was_fenced;

@@ -66,6 +66,7 @@ static bool make_child(const Fork *fork, Id id, Error **err)
         capacity_release(child);
         return false;
     }
+    child->awaits_siblings = true;
     registry_add(child);
 
     /* Until now, a change of a ceiling or a secret would not have found it. */
@@ -170,6 +171,21 @@ static bool check_parent(Sandbox *parent, Error **err)
            sandbox_not_running(parent, err);
 }
 
+/* A large fork can take longer than an idle timeout, and must not use it up. */
+static void restart_idle_clocks(const Fork *fork)
+{
+    for (size_t i = 0; i < json_array_size(fork->operation->children); i++) {
+        AUTO_SANDBOX Sandbox *child = registry_get(fork->parent->service, fork_child_id(fork, i));
+        if (!child)
+            continue;
+        LOCK_SCOPE(&child->lock);
+        child->awaits_siblings = false;
+        sandbox_touch(child, ACTIVITY_COMMAND);
+    }
+    LOCK_SCOPE(&fork->parent->lock);
+    sandbox_touch(fork->parent, ACTIVITY_ACCESS);
+}
+
 bool step_fork(Sandbox *sandbox, OperationRecord *operation, Error **err)
 {
     size_t count = json_array_size(operation->children);
@@ -195,6 +211,7 @@ bool step_fork(Sandbox *sandbox, OperationRecord *operation, Error **err)
             charge_cancel(sandbox->service, fork_child_id(&fork, i),
                           (Payer){ sandbox->org_id, user_of(&fork) });
     }
+    restart_idle_clocks(&fork);
     sandbox_record_free(&fork.origin);
     if (!forked)
         return false;

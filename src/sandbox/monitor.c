@@ -125,7 +125,9 @@ static void look_at(Sandbox *sandbox, Survey *survey)
     LOCK_SCOPE(&sandbox->lock);
     int64_t now = clock_wall();
 
-    if (sandbox->stream_count && sandbox->admits)
+    if (sandbox->awaits_siblings)
+        sandbox_touch(sandbox, ACTIVITY_COMMAND);
+    else if (sandbox->stream_count && sandbox->admits)
         sandbox_touch(sandbox, ACTIVITY_ACCESS);
     survey->is_evicting |= sandbox->queue && sandbox->queue->record.origin == ORIGIN_PRESSURE;
     if (sandbox->has_worker)

@@ -10,6 +10,7 @@ from lifecycle_support import (
     Keeper,
     await_state,
     failure,
+    forked,
     operations,
     put_into,
     sleep_action,
@@ -87,6 +88,14 @@ def test_only_reaching_into_the_guest_puts_the_deadline_off(api, sandbox):
     assert sandbox.get()["expires_at"] == deadline
     api.get(f"{sandbox.path}/processes").expect(200)
     assert moment(sandbox.get()["expires_at"]) > moment(deadline)
+
+
+@pytest.mark.runtime_independent
+def test_a_fork_restarts_the_clocks_of_parent_and_children_at_its_end(server):
+    with server.create(idle_timeout="1h") as parent, forked(parent, count=4) as children:
+        last_ready = max(moment(child.get()["updated_at"]) for child in children)
+        for sandbox in (parent, *children):
+            assert moment(sandbox.get()["expires_at"]) > last_ready + timedelta(hours=1)
 
 
 def test_idle_timeout_sleeps_and_access_wakes(server):
