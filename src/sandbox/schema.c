@@ -93,15 +93,20 @@ static const char *const steps[] = {
     "ALTER TABLE template_builds ADD COLUMN node_id TEXT NOT NULL DEFAULT '';"
     "CREATE INDEX template_builds_open ON template_builds (node_id) WHERE is_open = 1;",
 
-    "CREATE INDEX operation_events_by_operation ON operation_events (operation_id, sequence);"
+    /* A step for each table, or it could deadlock with nodes that lock them in another order. */
+    "CREATE INDEX operation_events_by_operation ON operation_events (operation_id, sequence);",
+
     "DROP INDEX operations_open;"
-    "CREATE INDEX operations_open ON operations (sandbox_id, id) WHERE is_open = 1;"
+    "CREATE INDEX operations_open ON operations (sandbox_id, id) WHERE is_open = 1;",
+
     "DROP INDEX commands_open;"
-    "CREATE INDEX commands_open ON commands (sandbox_id, id) WHERE is_open = 1;"
+    "CREATE INDEX commands_open ON commands (sandbox_id, id) WHERE is_open = 1;",
+
     "DROP INDEX snapshots_by_org;"
     "CREATE INDEX snapshots_by_org ON snapshots (org_id, owner_id, id);"
     "DROP INDEX snapshots_by_label;"
-    "CREATE INDEX snapshots_by_label ON snapshots (org_id, label, owner_id, id);"
+    "CREATE INDEX snapshots_by_label ON snapshots (org_id, label, owner_id, id);",
+
     /* While it had the live ones too, SQLite took it for their list, and sorted all for a page. */
     "DROP INDEX sandboxes_by_deletion;"
     "CREATE INDEX sandboxes_by_deletion ON sandboxes (deleted_at) WHERE deleted_at > 0;",
