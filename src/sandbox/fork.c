@@ -2,6 +2,7 @@
 #include "sandbox/fork.h"
 #include "sandbox/capacity.h"
 #include "sandbox/egress/inside.h"
+#include "sandbox/leases.h"
 #include "sandbox/quota/inside.h"
 #include "sandbox/steps.h"
 
@@ -171,7 +172,7 @@ static bool check_parent(Sandbox *parent, Error **err)
            sandbox_not_running(parent, err);
 }
 
-/* A large fork can take longer than an idle timeout, and must not use it up. */
+/* A large fork can take longer than a timeout, and must not use it up. */
 static void restart_idle_clocks(const Fork *fork)
 {
     for (size_t i = 0; i < json_array_size(fork->operation->children); i++) {
@@ -181,6 +182,7 @@ static void restart_idle_clocks(const Fork *fork)
         LOCK_SCOPE(&child->lock);
         child->awaits_siblings = false;
         sandbox_touch(child, ACTIVITY_COMMAND);
+        lease_start_over(child);
     }
     LOCK_SCOPE(&fork->parent->lock);
     sandbox_touch(fork->parent, ACTIVITY_ACCESS);

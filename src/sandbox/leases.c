@@ -99,6 +99,17 @@ bool leases_set(Service *service, Id org_id, Id id, int64_t timeout, LeaseChange
     return save(sandbox, lease, wakes, ends_at, err);
 }
 
+void lease_start_over(Sandbox *sandbox)
+{
+    if (!sandbox->record.is_leased)
+        return;
+    AUTO_SANDBOX_RECORD SandboxRecord draft = sandbox_draft(sandbox);
+    int64_t timeout = json_get_int(json_object_get(draft.policy, "lease"), "timeout");
+
+    draft.ends_at = MAX_OF(draft.ends_at, time_add(clock_wall(), timeout));
+    sandbox_save(sandbox, &draft, DB_LAZY, NULL);
+}
+
 bool lease_give_up(Sandbox *sandbox, Error **err)
 {
     const SandboxRecord *record = &sandbox->record;

@@ -35,3 +35,6 @@ bool lease_give_up(struct Sandbox *sandbox, Error **err);
 int64_t lease_next(const SandboxRecord *record, const Lease *lease, int64_t now, Action *action);
 /* Starts or ends the lease in a draft whose state differs from the old one's. */
 void lease_follow(const SandboxRecord *old, SandboxRecord *draft);
+/* With the lock. A lease that runs gets its whole timeout from now, unless that cannot be recorded.
+ */
+void lease_start_over(struct Sandbox *sandbox);

@@ -125,9 +125,7 @@ static void look_at(Sandbox *sandbox, Survey *survey)
     LOCK_SCOPE(&sandbox->lock);
     int64_t now = clock_wall();
 
-    if (sandbox->awaits_siblings)
-        sandbox_touch(sandbox, ACTIVITY_COMMAND);
-    else if (sandbox->stream_count && sandbox->admits)
+    if (sandbox->stream_count && sandbox->admits)
         sandbox_touch(sandbox, ACTIVITY_ACCESS);
     survey->is_evicting |= sandbox->queue && sandbox->queue->record.origin == ORIGIN_PRESSURE;
     if (sandbox->has_worker)
@@ -148,7 +146,7 @@ static void look_at(Sandbox *sandbox, Survey *survey)
         survey->idlest = sandbox->id;
         survey->idle_since = sandbox->last.accessed_at;
     }
-    if (now >= sandbox->next_look_at)
+    if (now >= sandbox->next_look_at && !sandbox->awaits_siblings)
         apply_policy(sandbox, now);
 }
 

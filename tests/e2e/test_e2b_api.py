@@ -7,8 +7,10 @@ import json
 import os
 import signal
 import subprocess
+from datetime import timedelta
 
 import pytest
+from contract import moment
 from e2b_support import Box, E2b, frame, frames, refusal
 from egress_support import ELSEWHERE, GOOD, OTHER, policy, rules
 from port_support import DOMAIN
@@ -376,3 +378,31 @@ def test_an_upload_link_opens_only_what_it_was_made_for(e2b):
     e2b.call("POST", f"/v2{path}", {"fromTemplate": "base", "steps": steps}).expect(202)
     reason = wait_until(lambda: e2b.call("GET", f"{path}/status").json.get("reason"), "the failure")
     assert reason["step"] == "2" and "uploaded files" in reason["message"]
+
+
+def fork_of(e2b, box, **body) -> list[Box]:
+    return [
+        Box(e2b, made["sandbox"]) for made in e2b.call("POST", f"{box.path}/fork", body).expect(201)
+    ]
+
+
+@independent
+@pytest.mark.single_host
+def test_a_forks_children_have_their_whole_timeout_from_its_end(e2b, box):
+    first, second, last = sorted(
+        fork_of(e2b, box, count=3, timeout=600), key=lambda child: child.native.get()["updated_at"]
+    )
+    with first, second, last:
+        ready = moment(last.native.get()["updated_at"])
+        assert moment(first.native.get()["expires_at"]) > ready + timedelta(seconds=600)
+
+
+@where_quick
+@pytest.mark.single_host
+def test_no_child_times_out_before_its_fork_has_ended(e2b, box):
+    children = [child.native for child in fork_of(e2b, box, count=40, timeout=0)]
+    for child in children:
+        wait_until(lambda child=child: child.api.get(child.path).status == 404, "the child to go")
+    records = [child.api.get(f"{child.path}/record").expect(200) for child in children]
+    deletions = [each["operations"][-1]["created_at"] for each in records]
+    assert min(deletions) > max(each["created_at"] for each in records)
