@@ -1,12 +1,15 @@
 /* The one thread that watches: idle policies, periodic snapshots, machines that have exited or wait
  * for disk space, the host's memory, and records that have served their time. It decides, and
  * leaves whatever takes long to the sandboxes' workers. */
+#include <malloc.h>
+
 #include "base/log.h"
 #include "sandbox/build/inside.h"
 #include "sandbox/capacity.h"
 #include "sandbox/egress/credentials.h"
 #include "sandbox/isolation.h"
 #include "sandbox/leases.h"
+#include "sandbox/metrics.h"
 #include "sandbox/pool.h"
 #include "sandbox/quota/inside.h"
 #include "sandbox/usage.h"
@@ -16,6 +19,7 @@
 #define TICK (250 * MILLISECOND)
 #define CPU_SAMPLE_TIME SECOND
 #define PRUNE_INTERVAL MINUTE
+#define TRIM_INTERVAL (5 * SECOND)
 
 /* An idle guest stays well below this share of one core. */
 enum { BUSY_GUEST_PERCENT = 5 };
@@ -205,6 +209,7 @@ static void *watch(void *argument)
     bool volume_failed = false;
     bool has_backlog = false;
     int64_t balance_at = 0;
+    int64_t trim_at = 0;
 
     for (int64_t prune_at = 0; !service->stopping; clock_sleep(TICK)) {
         /* Surveyed first, so that the memory of a finished eviction shows in the sample. */
@@ -224,6 +229,11 @@ static void *watch(void *argument)
             balance_at = fairness_balance(service);
         watchers_sweep(service);
         shapes_collect(service->shapes, pool_shape(service->pool));
+        /* By itself the allocator returns only the end of a heap, and so keeps a burst's peak. */
+        if (clock_monotonic() >= trim_at && !service_is_busy(service)) {
+            malloc_trim(0);
+            trim_at = deadline_in(TRIM_INTERVAL);
+        }
         bool is_time_to_prune = clock_monotonic() >= prune_at;
         if (is_time_to_prune || has_backlog)
             has_backlog = prune_sandboxes(service);

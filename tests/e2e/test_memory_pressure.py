@@ -1,10 +1,13 @@
 """A host short of memory refuses creates first, and then suspends the idlest that it can."""
 
+import contextlib
+
 import pytest
 from contract import SEED, attempt_create, host_memory_mib
 from lifecycle_support import Keeper, await_state, failure, operations
 
-from harness import can, host, new_key, wait_until
+from harness import Client, can, host, new_key, scaled, wait_until
+from harness.server import NO_BOOT
 
 MIB = 1 << 20
 RESERVE_MIB = 1024
@@ -114,3 +117,25 @@ def test_a_sandbox_that_cannot_be_suspended_keeps_its_processes(reconfigure):
         await_state(clock, "paused")
         assert [each["kind"] for each in operations(sandbox)] == ["create_sandbox"]
         keeper.assert_lives_in(sandbox)
+
+
+@pytest.mark.runtime_independent
+@pytest.mark.unsanitized("a sanitizer's own memory counts as the server's")
+def test_the_server_returns_the_memory_of_a_burst(start_server):
+    server = start_server(*NO_BOOT)
+
+    def held_mib() -> int:
+        return int(host.status(server.pid)["RssAnon"].split()[0]) >> 10
+
+    ceiling = held_mib() + 20
+    with contextlib.ExitStack() as lasting:
+        with contextlib.ExitStack() as burst:
+            for _ in range(600):
+                connection = burst.enter_context(server.api.connect())
+                connection.sendall(b"GET /healthz HTTP/1.1\r\nFiller: " + b"x" * 60_000)
+            wait_until(lambda: held_mib() > ceiling + 10, "the server to hold the heads")
+            # What these take lies beyond the burst in each heap, which so cannot just shrink.
+            for _ in range(32):
+                client = lasting.enter_context(contextlib.closing(Client(server.api.url)))
+                assert client.get("/healthz").status == 200
+        wait_until(lambda: held_mib() < ceiling, "the memory to return", scaled(60))
