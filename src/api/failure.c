@@ -61,6 +61,11 @@ static Wording wording_of(const Error *error, ApiShape shape)
     return wording;
 }
 
+bool api_failure_is_retryable(const Error *error, ApiShape shape)
+{
+    return wording_of(error, shape).retryable;
+}
+
 int api_failure_status(const Error *error, ApiShape shape)
 {
     return wording_of(error, shape).status;

@@ -5,6 +5,7 @@
 #include "api/api.h"
 
 int api_failure_status(const Error *error, ApiShape shape);
+bool api_failure_is_retryable(const Error *error, ApiShape shape);
 /* The body. `request_id` is used by API_FLAT alone. */
 json_t *api_failure_json(const Error *error, ApiShape shape, const char *request_id);
 /* Replies with that body and Retry-After where it is due, and logs a 5xx. */

@@ -136,7 +136,7 @@ def test_each_of_a_thousand_children_has_a_result(reconfigure):
         assert (len(results), len(children)) == (1000, 2)
         assert listed == {parent.id, *(child.id for child in children)}
         for error in (each["error"] for each in results if "error" in each):
-            assert error["code"] == "capacity_unavailable"
+            assert (error["code"], error["retryable"]) == ("capacity_unavailable", True)
             assert "--overcommit" in error["message"]
         with forked(parent, count=2):
             keeper.assert_lives_in(parent)

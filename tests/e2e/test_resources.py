@@ -26,6 +26,7 @@ def measured(sandbox):
 def assert_no_capacity(operation):
     assert operation["state"] == "failed"
     assert operation["terminal_error_code"] == "capacity_unavailable"
+    assert operation["terminal_error_retryable"] is True
     assert operation["terminal_error"]["reason"] == "node_memory_capacity"
 
 

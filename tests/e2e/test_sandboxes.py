@@ -112,6 +112,7 @@ def test_failed_create_stays_readable(server, api):
     with server.sandbox(operation["target_id"]) as sandbox:
         assert (operation["state"], operation["result"]) == ("failed", None)
         assert operation["terminal_error_code"] == "not_found"
+        assert operation["terminal_error_retryable"] is False
         error = operation["terminal_error"]
         assert (error["operation_id"], error["kind"]) == (operation["id"], "create_sandbox")
         assert "no-such-template" in error["message"]

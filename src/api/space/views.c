@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "api/failure.h"
 #include "api/space/session_views.h"
 #include "sandbox/isolation.h"
 #include "sandbox/snapshots.h"
@@ -98,6 +99,17 @@ static json_t *operation_kind(const char *action)
                   : json_sprintf("%s_sandbox", action);
 }
 
+/* Null without an error. */
+static json_t *retryable_view(const json_t *stored)
+{
+    AUTO_ERROR Error *error = NULL;
+
+    if (!stored)
+        return json_null();
+    error_from_json(stored, &error);
+    return json_boolean(api_failure_is_retryable(error, API_FLAT));
+}
+
 static json_t *fork_results_view(const json_t *results)
 {
     json_t *out = json_array();
@@ -106,8 +118,9 @@ static json_t *fork_results_view(const json_t *results)
         const json_t *result = json_array_get(results, i);
         const json_t *error = json_object_get(result, "error");
         json_array_append_new(
-            out, error ? json_pack("{s{ss ss}}", "error", "code", json_get_text(error, "kind"),
-                                   "message", json_get_text(error, "message"))
+            out, error ? json_pack("{s{ss ss so}}", "error", "code", json_get_text(error, "kind"),
+                                   "message", json_get_text(error, "message"), "retryable",
+                                   retryable_view(error))
                        : json_pack("{so}", "sandbox_id",
                                    json_id(SANDBOX_PREFIX, json_get_id(result, "id"))));
     }
@@ -177,6 +190,7 @@ json_t *operation_view(const OperationRecord *record)
     set(out, "started_at", json_timestamp(record->started_at));
     set(out, "completed_at", json_timestamp(record->completed_at));
     set(out, "terminal_error_code", json_text(json_get_text(record->error, "kind")));
+    set(out, "terminal_error_retryable", retryable_view(record->error));
     set(out, "terminal_error", terminal_error_view(record));
     set(out, "result", result_view(record));
     return out;
