@@ -6,7 +6,7 @@ PYTHON := .venv/bin/python -B
 PREFIX ?= /usr/local
 
 .PHONY: build console run install uninstall deb test test-unit test-e2e test-kvm test-packages
-.PHONY: test-cluster test-cluster-short fuzz bench lint format clean
+.PHONY: test-cluster test-cluster-short soak fuzz bench lint format clean
 .PHONY: test-sanitized
 .NOTPARALLEL:
 
@@ -91,6 +91,12 @@ test-packages:
 	@scripts/build
 	@scripts/as-root build/berth init --skip-firecracker
 	@scripts/as-root $(PYTHON) -m pytest --confcutdir tests/packages tests/packages $(PYTEST_ARGS)
+
+soak:
+	@scripts/setup build run test python
+	@scripts/build
+	@scripts/as-root build/berth init seed
+	@scripts/as-root $(PYTHON) -m pytest -v tests/soak $(PYTEST_ARGS)
 
 fuzz:
 	@scripts/setup build fuzz
