@@ -1,6 +1,7 @@
 #include "cli/host.h"
 
 #include <fcntl.h>
+#include <malloc.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 
@@ -13,7 +14,7 @@
 #include "runtime/pairs.h"
 #include "volume/volume.h"
 
-enum { FILES_WANTED = 1 << 20 };
+enum { FILES_WANTED = 1 << 20, HEAPS = 4, HEAP_SLACK = 4 << 20 };
 
 void host_raise_file_limit(void)
 {
@@ -23,6 +24,15 @@ void host_raise_file_limit(void)
         limit.rlim_cur = limit.rlim_max;
         setrlimit(RLIMIT_NOFILE, &limit);
     }
+}
+
+/* malloc_trim passes over the free end of each heap but the first. Left to itself, glibc makes
+ * eight heaps for each core, and lets that end grow to twice the largest block it has seen. */
+void host_bound_heaps(void)
+{
+    mallopt(M_ARENA_MAX, HEAPS);
+    mallopt(M_MMAP_THRESHOLD, HEAP_SLACK);
+    mallopt(M_TRIM_THRESHOLD, HEAP_SLACK);
 }
 
 bool host_give_to_server(int dir, const char *name, Error **err)
