@@ -28,7 +28,7 @@ void host_raise_file_limit(void)
 
 /* malloc_trim passes over the free end of each heap but the first. Left to itself, glibc makes
  * eight heaps for each core, and lets that end grow to twice the largest block it has seen. */
-void host_bound_heaps(void)
+static void bound_heaps(void)
 {
     mallopt(M_ARENA_MAX, HEAPS);
     mallopt(M_MMAP_THRESHOLD, HEAP_SLACK);
@@ -72,6 +72,7 @@ static int open_verdict(const char *cache_dir, const char *name)
 bool host_open(Host *host, const State *state, const char *cache_dir, Error **err)
 {
     host_raise_file_limit();
+    bound_heaps();
     AUTO_CLOSE int pins = dir_make(state->dir, STATE_TEMPLATES, 0755, err);
     if (pins < 0 || !open_directories(host, state->dir, err))
         return error_wrap(err, "%s", state->path);

@@ -18,8 +18,6 @@ typedef struct {
 } Host;
 
 void host_raise_file_limit(void);
-/* Limits the freed memory that this process keeps. Before it starts threads. */
-void host_bound_heaps(void);
 /* `name` is for the error. */
 bool host_give_to_server(int dir, const char *name, Error **err);
 
