@@ -101,11 +101,20 @@ static bool rename_host(Bytes input)
     return renamed.len == input.len;
 }
 
+static const Bytes accounts_samples[] = {
+    SAMPLE("user:staff\0# c\nuser:x:1000:1000::/home/user:/bin/bash\nstaff:x:50:a,user\n"),
+    SAMPLE("4294967294\0a:x:4294967294:0:::\nb:x:2:a"),
+    { 0 },
+};
+
+static const Bytes hosts_samples[] = {
+    SAMPLE("127.0.0.1\tlocalhost\n127.0.1.1\told\n::1 a\n"),
+    { 0 },
+};
+
 const Subject target_subjects[] = {
     { "messages", take_messages, 3000, .build_sample = build_messages },
-    { "accounts", resolve_account, 3000, .samples = {
-        SAMPLE("user:staff\0# c\nuser:x:1000:1000::/home/user:/bin/bash\nstaff:x:50:a,user\n"),
-        SAMPLE("4294967294\0a:x:4294967294:0:::\nb:x:2:a"), } },
-    { "hosts", rename_host, 2000, .samples = { SAMPLE("127.0.0.1\tlocalhost\n127.0.1.1\told\n::1 a\n") } },
+    { "accounts", resolve_account, 3000, .samples = accounts_samples },
+    { "hosts", rename_host, 2000, .samples = hosts_samples },
     { 0 },
 };

@@ -65,14 +65,23 @@ static bool read_ignores(Bytes input)
     return ignores_exclude(&ignores, "a/b/c");
 }
 
-const Subject target_subjects[] = {
-    { "Dockerfile", read_dockerfile, 8000, .samples = {
+static const Bytes dockerfile_samples[] = {
     SAMPLE("# escape=`\nARG A=1\nFROM a AS b\nENV B=${A:-x} C=\"$A `\n# c\n${A##*.}\"\nUSER $B\n"),
     SAMPLE("FROM a\nRUN <<-A cat <<'B' \\\n >x\n\t1\n\tA\n$2\nB\nCOPY --chown=1 [\"a\", \"b\"]\n"),
-    SAMPLE("from a\nexpose 1-3/udp\nLABEL a b\nHEALTHCHECK --retries=1 CMD [\"a\"]\nWORKDIR ../a\n"
+    SAMPLE("from a\nexpose 1-3/udp\nLABEL a b\nHEALTHCHECK --retries=1 CMD [\"a\"]\n"
+           "WORKDIR ../a\n"
            "VOLUME /a\nSHELL [\"a\"]\nENTRYPOINT a\nCMD []\nMAINTAINER **/[a-c]\n"),
-} },
-    { ".dockerignore", read_ignores, 3000, .samples = {
-SAMPLE("# c\n**/[a-c]\n!a/b\n /a/?/\\c* \r\n"), SAMPLE("./x/../a/**\n![^a]*\n"),} },
+    { 0 },
+};
+
+static const Bytes dockerignore_samples[] = {
+    SAMPLE("# c\n**/[a-c]\n!a/b\n /a/?/\\c* \r\n"),
+    SAMPLE("./x/../a/**\n![^a]*\n"),
+    { 0 },
+};
+
+const Subject target_subjects[] = {
+    { "Dockerfile", read_dockerfile, 8000, .samples = dockerfile_samples },
+    { ".dockerignore", read_ignores, 3000, .samples = dockerignore_samples },
     { 0 },
 };

@@ -250,29 +250,102 @@ static bool read_members(Bytes input)
     return true;
 }
 
+static const Bytes sandbox_samples[] = {
+    SAMPLE("{'template':'seed:latest','runtime':'qemu','name':'a','env':{'A':'b'},"
+           "'metadata':{'a':'b'},'resources':{'vcpu':1,'memory_mib':512,'disk_mib':100},"
+           "'idle_timeout':'60s','idle_action':'suspend','count':2,'label':'a','memory':true}"),
+    SAMPLE("{'snapshot':'a','network_policy':{'egress':{'default_action':'deny',"
+           "'allow':[{'cidr':'127.0.0.0/8','ports':[80]},{'wildcard_domain':'*.example.com'}],"
+           "'deny':[{'ip':'::1'}]},'tls_interception':'on',"
+           "'network_credential_rules':[{'rule_id':'a',"
+           "'destination':{'exact_host':'a.example.com','path_prefix':'/a'},"
+           "'supported_http_methods':['GET'],'credential_header_bindings':[{'header_name':'A',"
+           "'credential_reference_id':'" AN_ID "'}]}]}}"),
+    SAMPLE("{'snapshot_name':'a','auto_restart':true,"
+           "'network_policy':{'mode':'inherit_template_default'},"
+           "'auto_lifecycle':{'mode':'set','policy':{'wake':{'on':['access']},"
+           "'condition_sets':{'a':{'kind':'inactivity','activity_source':'access'},"
+           "'b':{'kind':'guest_activity','max_guest_idle_extension':'1m'}},"
+           "'stages':[{'condition_set':'a','at':'1m','action':'pause'},{'condition_set':'a',"
+           "'at':'2m','action':'stop'}]}}}"),
+    { 0 },
+};
+
+static const Bytes command_samples[] = {
+    SAMPLE("{'command':['ls','-l'],'env':{'A':'b'},'cwd':'/a','user':'a','timeout':'1.5s',"
+           "'stdin':true,'pty':{'cols':1,'rows':2},'size':{'cols':1,'rows':2}}"),
+    { 0 },
+};
+
+static const Bytes build_samples[] = {
+    SAMPLE("{'tags':['a:b'],'dockerfile':'FROM a','build_args':{'A':'b'},'pull':true,"
+           "'start':{'command':['a'],'timeout':'1s'},'defaults':{'resources':{'vcpu':1}}}"),
+    SAMPLE("{'tags':['a'],'image':'example.com/a',"
+           "'registry_auth':{'example.com':{'username':'a','password':'b'}}}"),
+    { 0 },
+};
+
+static const Bytes profiles_samples[] = {
+    SAMPLE("{'pip':{'default':true,'allow':[{'domain':'a.example.com'}],'env':{'A':'b'},"
+           "'setup':'true'}}"),
+    { 0 },
+};
+
+static const Bytes e2b_samples[] = {
+    SAMPLE("{'allowOut':['a.example.com'],'denyOut':['0.0.0.0/0'],"
+           "'maskRequestHost':'a:${PORT}',"
+           "'rules':{'a.example.com':[{'transform':{'headers':{'A':'b'}}}]}}"),
+    SAMPLE("{'allowOut':['192.0.2.1'],'denyOut':['192.0.2.0/28'],'fromTemplate':'a',"
+           "'startCmd':'a','readyCmd':'b'}"),
+    SAMPLE("{'fromImage':'example.com/a','fromImageRegistry':{'type':'registry',"
+           "'username':'a','password':'b'},'steps':[{'type':'COPY','args':['a/*','b'],"
+           "'filesHash':'c'},{'type':'ENV','args':['A','$b']},{'type':'USER','args':['a']},"
+           "{'type':'RUN','args':['a']}]}"),
+    { 0 },
+};
+
+static const Bytes session_frame_samples[] = {
+    SAMPLE("{\"type\":\"input\",\"seq\":1,\"data_base64\": \"YQ==\"}"),
+    SAMPLE("{\"a\":{\"data_base64\":\"\"},\"type\":\"input\",\"seq\":1,\"data_base64\":\"YWJj\"}"),
+    SAMPLE("{\"type\":\"resize\",\"cols\":1,\"rows\":2}"),
+    SAMPLE("{\"type\":\"signal\",\"seq\":0,\"signal\":9}"),
+    SAMPLE("{\"type\":\"attach\",\"token\":\"a\"}"),
+    { 0 },
+};
+
+static const Bytes mcp_samples[] = {
+    SAMPLE("{'jsonrpc':'2.0','id':1,'method':'initialize',"
+           "'params':{'protocolVersion':'2025-11-25'}}"),
+    SAMPLE("{'jsonrpc':'2.0','id':'a','method':'tools/call','params':{'name':'run_command',"
+           "'arguments':{'sandbox_id':'sbx_" AN_ID
+           "','command':'ls'},'_meta':{'progressToken':1}}}"),
+    SAMPLE("{'jsonrpc':'2.0','method':'notifications/cancelled','params':{'requestId':1}}"),
+    { 0 },
+};
+
+static const Bytes image_configuration_samples[] = {
+    SAMPLE("{'User':'a','Env':['A=b'],'WorkingDir':'a/..','Entrypoint':[''],'Cmd':['a',1],"
+           "'Labels':{'a':'b'},'Volumes':{'/a':{}},'Healthcheck':{'Test':['a'],'Interval':1,"
+           "'Retries':2}}"),
+    { 0 },
+};
+
+static const Bytes members_samples[] = {
+    SAMPLE("{'id':'" AN_ID
+           "','state':'closed','pid':1,'cwd':'/','runtime':'qemu','error':{'kind':'conflict',"
+           "'message':'a','details':{'a':'b'}}}"),
+    { 0 },
+};
+
 const Subject target_subjects[] = {
-    { "sandbox", read_sandbox_requests, 1000, .samples = {
-        SAMPLE("{'template':'seed:latest','runtime':'qemu','name':'a','env':{'A':'b'},'metadata':{'a':'b'},'resources':{'vcpu':1,'memory_mib':512,'disk_mib':100},'idle_timeout':'60s','idle_action':'suspend','count':2,'label':'a','memory':true}"),
-        SAMPLE("{'snapshot':'a','network_policy':{'egress':{'default_action':'deny','allow':[{'cidr':'127.0.0.0/8','ports':[80]},{'wildcard_domain':'*.example.com'}],'deny':[{'ip':'::1'}]},'tls_interception':'on','network_credential_rules':[{'rule_id':'a','destination':{'exact_host':'a.example.com','path_prefix':'/a'},'supported_http_methods':['GET'],'credential_header_bindings':[{'header_name':'A','credential_reference_id':'" AN_ID "'}]}]}}"),
-        SAMPLE("{'snapshot_name':'a','auto_restart':true,'network_policy':{'mode':'inherit_template_default'},'auto_lifecycle':{'mode':'set','policy':{'wake':{'on':['access']},'condition_sets':{'a':{'kind':'inactivity','activity_source':'access'},'b':{'kind':'guest_activity','max_guest_idle_extension':'1m'}},'stages':[{'condition_set':'a','at':'1m','action':'pause'},{'condition_set':'a','at':'2m','action':'stop'}]}}}"), } },
-    { "command", read_command_requests, 1000, .samples = { SAMPLE("{'command':['ls','-l'],'env':{'A':'b'},'cwd':'/a','user':'a','timeout':'1.5s','stdin':true,'pty':{'cols':1,'rows':2},'size':{'cols':1,'rows':2}}") } },
-    { "build", read_build_request, 500, .samples = {
-        SAMPLE("{'tags':['a:b'],'dockerfile':'FROM a','build_args':{'A':'b'},'pull':true,'start':{'command':['a'],'timeout':'1s'},'defaults':{'resources':{'vcpu':1}}}"),
-        SAMPLE("{'tags':['a'],'image':'example.com/a','registry_auth':{'example.com':{'username':'a','password':'b'}}}"), } },
-    { "profiles", read_operators_profiles, 500, .samples = { SAMPLE("{'pip':{'default':true,'allow':[{'domain':'a.example.com'}],'env':{'A':'b'},'setup':'true'}}") } },
-    { "E2B", read_e2b_requests, 500, .samples = {
-        SAMPLE("{'allowOut':['a.example.com'],'denyOut':['0.0.0.0/0'],'maskRequestHost':'a:${PORT}','rules':{'a.example.com':[{'transform':{'headers':{'A':'b'}}}]}}"),
-        SAMPLE("{'allowOut':['192.0.2.1'],'denyOut':['192.0.2.0/28'],'fromTemplate':'a','startCmd':'a','readyCmd':'b'}"),
-        SAMPLE("{'fromImage':'example.com/a','fromImageRegistry':{'type':'registry','username':'a','password':'b'},'steps':[{'type':'COPY','args':['a/*','b'],'filesHash':'c'},{'type':'ENV','args':['A','$b']},{'type':'USER','args':['a']},{'type':'RUN','args':['a']}]}"), } },
-    { "session frame", read_client_frame, 3000, .samples = {
-SAMPLE("{\"type\":\"input\",\"seq\":1,\"data_base64\": \"YQ==\"}"), SAMPLE("{\"a\":{\"data_base64\":\"\"},\"type\":\"input\",\"seq\":1,\"data_base64\":\"YWJj\"}"), SAMPLE("{\"type\":\"resize\",\"cols\":1,\"rows\":2}"), SAMPLE("{\"type\":\"signal\",\"seq\":0,\"signal\":9}"), SAMPLE("{\"type\":\"attach\",\"token\":\"a\"}"),} },
-    { "MCP", read_mcp, 1000, .samples = {
-        SAMPLE("{'jsonrpc':'2.0','id':1,'method':'initialize','params':{'protocolVersion':'2025-11-25'}}"),
-        SAMPLE("{'jsonrpc':'2.0','id':'a','method':'tools/call','params':{'name':'run_command','arguments':{'sandbox_id':'sbx_" AN_ID "','command':'ls'},'_meta':{'progressToken':1}}}"),
-        SAMPLE("{'jsonrpc':'2.0','method':'notifications/cancelled','params':{'requestId':1}}"), } },
-    { "image configuration", read_image_config, 1000, .samples = {
-        SAMPLE("{'User':'a','Env':['A=b'],'WorkingDir':'a/..','Entrypoint':[''],'Cmd':['a',1],'Labels':{'a':'b'},'Volumes':{'/a':{}},'Healthcheck':{'Test':['a'],'Interval':1,'Retries':2}}") } },
-    { "members", read_members, 1000, .samples = {
-        SAMPLE("{'id':'" AN_ID "','state':'closed','pid':1,'cwd':'/','runtime':'qemu','error':{'kind':'conflict','message':'a','details':{'a':'b'}}}") } },
+    { "sandbox", read_sandbox_requests, 1000, .samples = sandbox_samples },
+    { "command", read_command_requests, 1000, .samples = command_samples },
+    { "build", read_build_request, 500, .samples = build_samples },
+    { "profiles", read_operators_profiles, 500, .samples = profiles_samples },
+    { "E2B", read_e2b_requests, 500, .samples = e2b_samples },
+    { "session frame", read_client_frame, 3000, .samples = session_frame_samples },
+    { "MCP", read_mcp, 1000, .samples = mcp_samples },
+    { "image configuration", read_image_config, 1000, .samples = image_configuration_samples },
+    { "members", read_members, 1000, .samples = members_samples },
     { 0 },
 };

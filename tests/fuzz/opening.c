@@ -60,16 +60,23 @@ static bool read_hello(Bytes input)
     return result == HELLO_WHOLE;
 }
 
-const Subject target_subjects[] = {
-    { "DNS query", read_query, 30000, .samples = {
+static const Bytes dns_query_samples[] = {
     SAMPLE("\x12\x34\1\0\0\1\0\0\0\0\0\0\4Good\7example\3com\0\0\1\0\1"),
-    SAMPLE("\0\1\1\x20\0\1\0\0\0\0\0\1\1a\2_b\7example\3org\0\0\x1c\0\1\0\0\x29\4\xd0\0\0\0\0\0\0"),
-} },
-    { "ClientHello", read_hello, 30000, .samples = {
+    SAMPLE("\0\1\1\x20\0\1\0\0\0\0\0\1\1a\2_b\7example\3org\0\0\x1c\0\1\0\0\x29\4\xd0\0\0\0\0"
+           "\0\0"),
+    { 0 },
+};
+
+static const Bytes clienthello_samples[] = {
     SAMPLE("\x16\3\1\0\x4c\1\0\0\x48" START EXTENSIONS),
     SAMPLE("\x16\3\1\0\2\1\0"
            "\x16\3\1\0\x4a\0\x48" START EXTENSIONS "\x14\3\3\0\1\1"),
     SAMPLE("\x16\3\1\0\x2d\1\0\0\x29" START),
-} },
+    { 0 },
+};
+
+const Subject target_subjects[] = {
+    { "DNS query", read_query, 30000, .samples = dns_query_samples },
+    { "ClientHello", read_hello, 30000, .samples = clienthello_samples },
     { 0 },
 };

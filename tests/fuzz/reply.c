@@ -113,22 +113,52 @@ static bool read_control(Bytes input)
     return ACCEPTS(message = control_receive(speaker.fd, NULL, NO_DEADLINE, err));
 }
 
-const Subject target_subjects[] = {
-    { "HTTP", read_reply, 10000, .samples = {
+static const Bytes http_samples[] = {
     SAMPLE("HTTP/1.1 200 OK\r\nContent-Length: 3\r\nServer: a\r\n\r\nabcHTTP"),
     SAMPLE("HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 404 No\r\nTransfer-Encoding: chunked\r\n\r\n"
            "2\r\nab\r\n0\r\nA: b\r\n\r\n"),
     SAMPLE("HTTP/1.0 200 OK\r\n\r\nto the end"),
-} },
-    { "proxy", pass_through_proxy, 3000, .samples = {
-SAMPLE("HTTP/1.1 302 Found\r\nLocation: http://localhost:80/a\r\nSet-Cookie: a=1; Domain=b; Path=/\r\nSet-Cookie: berth_port=1\r\nConnection: x-a\r\nX-A: 1\r\nLocation: /b\r\nContent-Length: 0\r\n\r\n"),} },
-    { "CDP", rewrite_targets, 2000, .samples = {
-SAMPLE("[\"ws://localhost:9/a\",\"?ws=localhost:9/b\",\"localhost:9/\"]"), SAMPLE("ws://localhost:9/"),} },
-    { "Firecracker", read_firecracker, 3000, .samples = {
-SAMPLE("HTTP/1.1 200 \r\nServer: a\r\nContent-Length: 2\r\n\r\n{}"), SAMPLE("HTTP/1.1 204 \r\n\r\n"),} },
-    { "QMP", read_qmp, 1000, .samples = {
-SAMPLE("{\"QMP\":{}}\n{\"id\":1,\"return\":{}}\n{\"event\":\"MIGRATION\",\"data\":{\"status\":\"completed\"}}\r\n{\"event\":\"BLOCK_IO_ERROR\",\"data\":{\"action\":\"stop\"}}\n{\"id\":2,\"return\":{}}\n{\"id\":3,\"error\":{\"desc\":\"no\"}}\n"),} },
-    { "gateway control", read_control, 1000, .samples = {
-SAMPLE("\0\0\0\x0d{\"events\":[]}"),} },
+    { 0 },
+};
+
+static const Bytes proxy_samples[] = {
+    SAMPLE("HTTP/1.1 302 Found\r\nLocation: http://localhost:80/a\r\n"
+           "Set-Cookie: a=1; Domain=b; Path=/\r\nSet-Cookie: berth_port=1\r\n"
+           "Connection: x-a\r\nX-A: 1\r\nLocation: /b\r\nContent-Length: 0\r\n\r\n"),
+    { 0 },
+};
+
+static const Bytes cdp_samples[] = {
+    SAMPLE("[\"ws://localhost:9/a\",\"?ws=localhost:9/b\",\"localhost:9/\"]"),
+    SAMPLE("ws://localhost:9/"),
+    { 0 },
+};
+
+static const Bytes firecracker_samples[] = {
+    SAMPLE("HTTP/1.1 200 \r\nServer: a\r\nContent-Length: 2\r\n\r\n{}"),
+    SAMPLE("HTTP/1.1 204 \r\n\r\n"),
+    { 0 },
+};
+
+static const Bytes qmp_samples[] = {
+    SAMPLE("{\"QMP\":{}}\n{\"id\":1,\"return\":{}}\n{\"event\":\"MIGRATION\","
+           "\"data\":{\"status\":\"completed\"}}\r\n{\"event\":\"BLOCK_IO_ERROR\","
+           "\"data\":{\"action\":\"stop\"}}\n{\"id\":2,\"return\":{}}\n{\"id\":3,"
+           "\"error\":{\"desc\":\"no\"}}\n"),
+    { 0 },
+};
+
+static const Bytes gateway_control_samples[] = {
+    SAMPLE("\0\0\0\x0d{\"events\":[]}"),
+    { 0 },
+};
+
+const Subject target_subjects[] = {
+    { "HTTP", read_reply, 10000, .samples = http_samples },
+    { "proxy", pass_through_proxy, 3000, .samples = proxy_samples },
+    { "CDP", rewrite_targets, 2000, .samples = cdp_samples },
+    { "Firecracker", read_firecracker, 3000, .samples = firecracker_samples },
+    { "QMP", read_qmp, 1000, .samples = qmp_samples },
+    { "gateway control", read_control, 1000, .samples = gateway_control_samples },
     { 0 },
 };

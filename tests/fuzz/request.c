@@ -196,8 +196,7 @@ static bool serve(Bytes input)
     return is_whole;
 }
 
-const Subject target_subjects[] = {
-    { "gateway", pass_through_gateway, 10000, .samples = {
+static const Bytes gateway_samples[] = {
     SAMPLE("GET /a?b HTTP/1.1\r\nHost: Good.example.com:80\r\nX-Key: mine\r\nAccept: */*\r\n\r\n"),
     SAMPLE("POST http://a.example.com/ HTTP/1.1\r\nHost: a.example.com\r\nContent-Length: "
            "3\r\n\r\nabc"),
@@ -206,13 +205,31 @@ const Subject target_subjects[] = {
     SAMPLE("GET / HTTP/1.1\r\nHost: a.example.com\r\nConnection: upgrade\r\nUpgrade: "
            "websocket\r\n\r\n"),
     SAMPLE("HEAD / HTTP/1.0\r\nConnection: keep-alive\r\n\r\n"),
-} },
-    { "server", serve, 3000, .samples = {
+    { 0 },
+};
 
-SAMPLE("GET /v1/a/%41?berth_token=1&b=%733cret&c+d HTTP/1.1\r\nHost: a\r\nAuthorization: Basic dTpzM2NyZXQ=\r\nCookie: a=1; berth_port=2; b=s3cret\r\nBerth_Token: 1\r\nAccept: text/event-stream;q=0.5, \"a,\"\r\n\r\n"),
-SAMPLE("POST http://a/v1/a/b:go HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer b\r\nPrefer: a, wait=\"5\"\r\nIdempotency-Key: k\r\nExpect: 100-continue\r\nContent-Length: 2\r\n\r\n{}"),
-SAMPLE("PUT /v1/a/b/b/c%2F HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n\r\n"),
-SAMPLE("GET / HTTP/1.1\r\nHost: a\r\nConnection: a, upgrade\r\nUpgrade: websocket\r\nOrigin: a\r\nSec-WebSocket-Protocol: " AUTH_ATTACH_PREFIX "1, b\r\n\r\n"),
-} },
+static const Bytes server_samples[] = {
+    SAMPLE("GET /v1/a/%41?berth_token=1&b=%733cret&c+d HTTP/1.1\r\nHost: a\r\n"
+           "Authorization: Basic dTpzM2NyZXQ=\r\nCookie: a=1; berth_port=2; b=s3cret\r\n"
+           "Berth_Token: 1\r\nAccept: text/event-stream;q=0.5, \"a,\"\r\n\r\n"),
+    SAMPLE("POST http://a/v1/a/b:go HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer b\r\n"
+           "Prefer: a, wait=\"5\"\r\nIdempotency-Key: k\r\nExpect: 100-continue\r\n"
+           "Content-Length: 2\r\n\r\n{}"),
+    SAMPLE("PUT /v1/a/b/b/c%2F HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n"
+           "1\r\na\r\n0\r\n\r\n"),
+    SAMPLE("GET / HTTP/1.1\r\nHost: a\r\nConnection: a, upgrade\r\nUpgrade: websocket\r\n"
+           "Origin: a\r\nSec-WebSocket-Protocol: " AUTH_ATTACH_PREFIX "1, b\r\n"
+           "Sec-WebSocket-Version: 13\r\n"
+           "Sec-WebSocket-Key: 0123456789abcdefghijkl==\r\n\r\n"),
+    SAMPLE("GET /v1/sessions/a/proxy/b HTTP/1.1\r\nBerth-Forwarded: 1 https 192.0.2.1\r\n"
+           "Host: a\r\nE2b-Sandbox-Port: 80\r\n\r\n"),
+    SAMPLE("GET /files HTTP/1.1\r\n"
+           "Host: 80-0190a1b2c3d47e5f8a6b7c8d9e0f1a2b.sbx.localhost\r\n\r\n"),
+    { 0 },
+};
+
+const Subject target_subjects[] = {
+    { "gateway", pass_through_gateway, 10000, .samples = gateway_samples },
+    { "server", serve, 3000, .samples = server_samples },
     { 0 },
 };

@@ -1,7 +1,7 @@
 #include "../unit/unit.h"
 #include "target.h"
 
-enum { EDITS_MAX = 4 };
+enum { EDITS_MAX = 4, SAMPLES_MAX = 16 };
 
 static void edit(Buffer *text, uint64_t *seed)
 {

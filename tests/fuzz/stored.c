@@ -194,22 +194,45 @@ static void build_kernel_package(size_t index, Buffer *out)
     }
 }
 
+static const Bytes journal_samples[] = {
+    SAMPLE("BRTHJRNL\0\0\0\1\0\0\0\0\0\0\0\0\0\0\0\x20\0\0\0\0\0\0\0\1"
+           "\1\0\0\3\0\0\0\0\0\0\0\3one\2\0\0\3\0\0\0\0\0\0\0\6two"),
+    { 0 },
+};
+
+static const Bytes pages_samples[] = {
+    SAMPLE("\0\0\0\0\0\0\0\0\0\0\0\2\0\0\0\1"
+           "\0\0\0\0\0\0\0\3\0\0\0\1\0\0\0\2\0\0\0\0\0\0\x10\0"
+           "\0\0\0\0\0\0\0\2\0\0\0\0\0\0\0\0"),
+    SAMPLE("\0\0\0\0\0\0\0\1\0\0\0\1\0\0\0\1"),
+    { 0 },
+};
+
+static const Bytes maps_samples[] = {
+    SAMPLE("7000-8000 rw-p 0 00:01 2  /memory (deleted)\nA000-c000 rw-p 1000 00:01 2 /memory\n"),
+    SAMPLE("1000-4000 rw-p 0 00:00 0\nSize: 12 kB\nVmFlags: rd nr\n5000-6000 r--p 0 0:0 0 [a]\n"),
+    { 0 },
+};
+
+static const Bytes s3_xml_samples[] = {
+    SAMPLE("<Error><Code>NoSuchKey</Code></Error>"),
+    SAMPLE("<Contents><Key>a/b</Key></Contents><Key>c</Key>"),
+    { 0 },
+};
+
+static const Bytes console_samples[] = {
+    SAMPLE("one\r\nsome noise\nno end"),
+    { 0 },
+};
+
 const Subject target_subjects[] = {
-    { "journal", open_journal, 1000, .samples = {
-        SAMPLE("BRTHJRNL\0\0\0\1\0\0\0\0\0\0\0\0\0\0\0\x20\0\0\0\0\0\0\0\1"
-               "\1\0\0\3\0\0\0\0\0\0\0\3one\2\0\0\3\0\0\0\0\0\0\0\6two") } },
-    { "pages", apply_pages, 1000, .samples = {
-        SAMPLE("\0\0\0\0\0\0\0\0\0\0\0\2\0\0\0\1"
-               "\0\0\0\0\0\0\0\3\0\0\0\1\0\0\0\2\0\0\0\0\0\0\x10\0"
-               "\0\0\0\0\0\0\0\2\0\0\0\0\0\0\0\0"), SAMPLE("\0\0\0\0\0\0\0\1\0\0\0\1\0\0\0\1"), } },
-    { "maps", read_maps, 3000, .samples = {
-        SAMPLE("7000-8000 rw-p 0 00:01 2  /memory (deleted)\nA000-c000 rw-p 1000 00:01 2 /memory\n"),
-        SAMPLE("1000-4000 rw-p 0 00:00 0\nSize: 12 kB\nVmFlags: rd nr\n5000-6000 r--p 0 0:0 0 [a]\n"), } },
+    { "journal", open_journal, 1000, .samples = journal_samples },
+    { "pages", apply_pages, 1000, .samples = pages_samples },
+    { "maps", read_maps, 3000, .samples = maps_samples },
     { "bundle manifest", read_manifest, 3000, .build_sample = build_manifest },
     { "object", open_object, 1000, .build_sample = build_object },
-    { "S3 XML", read_xml, 1000, .samples = { SAMPLE("<Error><Code>NoSuchKey</Code></Error>"),
-        SAMPLE("<Contents><Key>a/b</Key></Contents><Key>c</Key>"), } },
+    { "S3 XML", read_xml, 1000, .samples = s3_xml_samples },
     { "kernel package", read_kernel_package, 500, .build_sample = build_kernel_package },
-{ "console", read_console, 500, .samples = { SAMPLE("one\r\nsome noise\nno end") } },
+    { "console", read_console, 500, .samples = console_samples },
     { 0 },
 };

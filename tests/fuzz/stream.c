@@ -212,19 +212,46 @@ static bool read_execution(Bytes input)
     return has_ended;
 }
 
-const Subject target_subjects[] = {
-    { "form", read_form, 3000, .samples = {
+static const Bytes form_samples[] = {
     SAMPLE("--b\r\nContent-Disposition: form-data; name=\"file\"; filename=\"a%22\\\\;\"\r\n\r\n"
            "one\r\n-b\r\r\n--b \r\ncontent-disposition:x;name=file\r\nA: b\r\n\r\n\r\n--b--\r\n"),
     SAMPLE("preamble\r\n--b\r\n\r\nno head\r\n--b--"),
-} },
-    { "WebSocket", read_websocket, 2000, .samples = {
-SAMPLE("\x01\x81\0\0\0\0\xc3\x89\x81\0\0\0\0p\x80\x81\0\0\0\0\xa9\x88\x82\0\0\0\0\x03\xe8"), SAMPLE("\x82\x03xyz\x8a\0\x81\x02hi\x88\x04\x03\xe8ok"),} },
-    { "Connect envelope", read_envelopes, 2000, .samples = {
-SAMPLE("\0\0\0\0\2{}\0\0\0\0\x1c{\"a\":[\"bcdefghijklmnopqrs\"]}"),} },
-    { "event stream", read_events, 2000, .samples = {
-SAMPLE(": hi\n\nid: 1\r\ndata: {\"type\":\"process_started\",\ndata:\"process_id\":\"proc_0190a1b2-c3d4-7e5f-8a6b-7c8d9e0f1a2b\"}\n\ndata: {\"type\":\"stdout\",\"seq\":1,\"data_base64\":\"YQ==\"}\n\ndata:{\"type\":\"resync_required\"}\n\ndata:{\"type\":\"process_exited\"}\n\n"),
-SAMPLE("data:{\"type\":\"stderr\",\"seq\":9223372036854775807,\"data_base64\":\"\"}\n\ndata:{\"type\":\"stderr\",\"data_base64\":\"\"}\n\ndata:{\"type\":\"process_exited\"}\n\n"),} },
-{ "interpreter", read_execution, 1000, .samples = { SAMPLE("{\"type\":\"stdout\",\"text\":\"forty-two, and more\"}\n{\"type\":\"end_of_execution\"}\n") } },
+    { 0 },
+};
+
+static const Bytes websocket_samples[] = {
+    SAMPLE("\x01\x81\0\0\0\0\xc3\x89\x81\0\0\0\0p\x80\x81\0\0\0\0\xa9\x88\x82\0\0\0\0\x03\xe8"),
+    SAMPLE("\x82\x03xyz\x8a\0\x81\x02hi\x88\x04\x03\xe8ok"),
+    { 0 },
+};
+
+static const Bytes connect_envelope_samples[] = {
+    SAMPLE("\0\0\0\0\2{}\0\0\0\0\x1c{\"a\":[\"bcdefghijklmnopqrs\"]}"),
+    { 0 },
+};
+
+static const Bytes event_stream_samples[] = {
+    SAMPLE(": hi\n\nid: 1\r\ndata: {\"type\":\"process_started\",\n"
+           "data:\"process_id\":\"proc_0190a1b2-c3d4-7e5f-8a6b-7c8d9e0f1a2b\"}\n\n"
+           "data: {\"type\":\"stdout\",\"seq\":1,\"data_base64\":\"YQ==\"}\n\n"
+           "data:{\"type\":\"resync_required\"}\n\ndata:{\"type\":\"process_exited\"}\n\n"),
+    SAMPLE("data:{\"type\":\"stderr\",\"seq\":9223372036854775807,\"data_base64\":\"\"}\n\n"
+           "data:{\"type\":\"stderr\",\"data_base64\":\"\"}\n\n"
+           "data:{\"type\":\"process_exited\"}\n\n"),
+    { 0 },
+};
+
+static const Bytes interpreter_samples[] = {
+    SAMPLE("{\"type\":\"stdout\",\"text\":\"forty-two, and more\"}\n"
+           "{\"type\":\"end_of_execution\"}\n"),
+    { 0 },
+};
+
+const Subject target_subjects[] = {
+    { "form", read_form, 3000, .samples = form_samples },
+    { "WebSocket", read_websocket, 2000, .samples = websocket_samples },
+    { "Connect envelope", read_envelopes, 2000, .samples = connect_envelope_samples },
+    { "event stream", read_events, 2000, .samples = event_stream_samples },
+    { "interpreter", read_execution, 1000, .samples = interpreter_samples },
     { 0 },
 };

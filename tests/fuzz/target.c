@@ -10,7 +10,7 @@ bool subject_sample(const Subject *subject, size_t index, Buffer *out)
 {
     if (subject->build_sample)
         subject->build_sample(index, out);
-    else if (index < SAMPLES_MAX)
+    else
         buffer_add(out, subject->samples[index].data, subject->samples[index].len);
     return out->len > 0;
 }

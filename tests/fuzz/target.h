@@ -38,22 +38,20 @@
     type __wrap_##name(__VA_ARGS__);                                                               \
     type __wrap_##name(__VA_ARGS__)
 
-enum { SAMPLES_MAX = 16 };
-
 typedef struct {
     const char *name;
     /* Gives whether the parser accepted it. */
     bool (*run)(Bytes input);
     size_t cases; /* in the unit tests */
-    /* Inputs that it accepts: written out, or else built until that adds nothing. */
-    Bytes samples[SAMPLES_MAX];
+    /* Inputs that it accepts: listed up to an empty one, or else built until that adds nothing. */
+    const Bytes *samples;
     void (*build_sample)(size_t index, Buffer *out);
 } Subject;
 
 /* Ends with { 0 }. */
 extern const Subject target_subjects[];
 
-/* Appends the sample, unless there are not that many. */
+/* Appends the sample, or is false for the index after the last. */
 bool subject_sample(const Subject *subject, size_t index, Buffer *out);
 
 bool same_bytes(Bytes a, Bytes b);

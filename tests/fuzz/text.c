@@ -268,42 +268,106 @@ static bool read_flags(Bytes input)
     return words[0] && ACCEPTS(settings_read((CommandBit)(1ULL << command), words, &settings, err));
 }
 
+static const Bytes base64_samples[] = {
+    SAMPLE("YWJj+/9h"),
+    SAMPLE("YWI="),
+    { 0 },
+};
+
+static const Bytes utf_8_samples[] = {
+    SAMPLE("a\t\xc3\xa9\xe2\x82\xac\xf0\x9f\x98\x80\xc2\x85 and so on"),
+    { 0 },
+};
+
+static const Bytes time_samples[] = {
+    SAMPLE("2026-02-28T23:59:59.123456789+01:30"),
+    SAMPLE("2262-04-11T00:00:00Z"),
+    SAMPLE("1.5m"),
+    SAMPLE("86400s"),
+    { 0 },
+};
+
+static const Bytes id_samples[] = {
+    SAMPLE("0190A1B2-c3d4-7e5f-8a6b-7c8d9e0f1a2b"),
+    SAMPLE(DIGITS_32),
+    SAMPLE("8080-" DIGITS_32 ".Example.com.:443"),
+    SAMPLE(DIGITS_32 DIGITS_32 "  a.tgz\n"),
+    { 0 },
+};
+
+static const Bytes destination_samples[] = {
+    SAMPLE("*.Example.com.:443,80"),
+    SAMPLE("192.0.2.7/24"),
+    SAMPLE("[2001:db8::1/64]:53"),
+    SAMPLE("::ffff:192.0.2.1"),
+    { 0 },
+};
+
+static const Bytes client_address_samples[] = {
+    SAMPLE("x, 2001:db8::1 ,10.1.1.1"),
+    SAMPLE("127.0.0.1"),
+    { 0 },
+};
+
+static const Bytes reference_samples[] = {
+    SAMPLE("team/app:default"),
+    SAMPLE("app@sha256:0123456789ab"),
+    SAMPLE("registry.example.com:5000/a/b:1.0"),
+    { 0 },
+};
+
+static const Bytes egress_value_samples[] = {
+    SAMPLE("X-Key=key@api.example.com:8443/v1"),
+    SAMPLE("+pip -npm"),
+    SAMPLE("[2001:db8::1]:53"),
+    { 0 },
+};
+
+static const Bytes content_type_samples[] = {
+    SAMPLE("Application/a+json ; b=\"c;\\\"\""),
+    { 0 },
+};
+
+static const Bytes config_file_samples[] = {
+    SAMPLE("\xef\xbb\xbf[berth]\r\nState_Dir = \"/a b\" # c\nlisten: "
+           "127.0.0.1:80\n; d\novercommit = 1.5\n"),
+    SAMPLE("log-level=debug\ndrain-timeout=5s\npool-size=2\nrequire-kvm=yes\nenable-"
+           "runtime=container\n"),
+    { 0 },
+};
+
+static const Bytes flags_samples[] = {
+    SAMPLE("\3-it\0--env=A=b\0--memory-mib\0"
+           "512\0--allow\0a.example.com\0--\0ls\0"),
+    SAMPLE("\0--listen\0[::1]:80\0--overcommit=unlimited\0"),
+    { 0 },
+};
+
+static const Bytes arn_samples[] = {
+    SAMPLE("arn:aws:secretsmanager:eu-west-1:1:secret:a/b"),
+    { 0 },
+};
+
+static const Bytes version_samples[] = {
+    SAMPLE("v1.16.1"),
+    SAMPLE("1.16.30"),
+    { 0 },
+};
+
 const Subject target_subjects[] = {
-    { "base64", read_base64, 2000, .samples = { SAMPLE("YWJj+/9h"), SAMPLE("YWI=") } },
-    { "UTF-8", read_utf8, 2000,
-      .samples = { SAMPLE("a\t\xc3\xa9\xe2\x82\xac\xf0\x9f\x98\x80\xc2\x85 and so on") } },
-    { "time", read_time, 3000,
-      .samples = { SAMPLE("2026-02-28T23:59:59.123456789+01:30"), SAMPLE("2262-04-11T00:00:00Z"),
-                   SAMPLE("1.5m"), SAMPLE("86400s") } },
-    { "id", read_id, 3000,
-      .samples = { SAMPLE("0190A1B2-c3d4-7e5f-8a6b-7c8d9e0f1a2b"), SAMPLE(DIGITS_32),
-                   SAMPLE("8080-" DIGITS_32 ".Example.com.:443"),
-                   SAMPLE(DIGITS_32 DIGITS_32 "  a.tgz\n") } },
+    { "base64", read_base64, 2000, .samples = base64_samples },
+    { "UTF-8", read_utf8, 2000, .samples = utf_8_samples },
+    { "time", read_time, 3000, .samples = time_samples },
+    { "id", read_id, 3000, .samples = id_samples },
     { "cursor and token", read_signed, 1000, .build_sample = build_signed },
-    { "destination", read_destination, 3000,
-      .samples = { SAMPLE("*.Example.com.:443,80"), SAMPLE("192.0.2.7/24"),
-                   SAMPLE("[2001:db8::1/64]:53"), SAMPLE("::ffff:192.0.2.1") } },
-    { "client address", read_forwarded, 2000,
-      .samples = { SAMPLE("x, 2001:db8::1 ,10.1.1.1"), SAMPLE("127.0.0.1") } },
-    { "reference", read_reference, 2000,
-      .samples = { SAMPLE("team/app:default"), SAMPLE("app@sha256:0123456789ab"),
-                   SAMPLE("registry.example.com:5000/a/b:1.0") } },
-    { "egress value", read_egress_value, 2000,
-      .samples = { SAMPLE("X-Key=key@api.example.com:8443/v1"), SAMPLE("+pip -npm"),
-                   SAMPLE("[2001:db8::1]:53") } },
-    { "content type", read_content_type, 1000,
-      .samples = { SAMPLE("Application/a+json ; b=\"c;\\\"\"") } },
-    { "config file", read_config, 500,
-      .samples = { SAMPLE("\xef\xbb\xbf[berth]\r\nState_Dir = \"/a b\" # c\nlisten: "
-                          "127.0.0.1:80\n; d\novercommit = 1.5\n"),
-                   SAMPLE("log-level=debug\ndrain-timeout=5s\npool-size=2\nrequire-kvm=yes\nenable-"
-                          "runtime=container\n") } },
-    { "flags", read_flags, 500,
-      .samples = { SAMPLE("\3-it\0--env=A=b\0--memory-mib\0"
-                          "512\0--allow\0a.example.com\0--\0ls\0"),
-                   SAMPLE("\0--listen\0[::1]:80\0--overcommit=unlimited\0") } },
-    { "ARN", read_arn, 1000,
-      .samples = { SAMPLE("arn:aws:secretsmanager:eu-west-1:1:secret:a/b") } },
-    { "version", read_version, 1000, .samples = { SAMPLE("v1.16.1"), SAMPLE("1.16.30") } },
+    { "destination", read_destination, 3000, .samples = destination_samples },
+    { "client address", read_forwarded, 2000, .samples = client_address_samples },
+    { "reference", read_reference, 2000, .samples = reference_samples },
+    { "egress value", read_egress_value, 2000, .samples = egress_value_samples },
+    { "content type", read_content_type, 1000, .samples = content_type_samples },
+    { "config file", read_config, 500, .samples = config_file_samples },
+    { "flags", read_flags, 500, .samples = flags_samples },
+    { "ARN", read_arn, 1000, .samples = arn_samples },
+    { "version", read_version, 1000, .samples = version_samples },
     { 0 },
 };
