@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <stdint.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -89,6 +90,7 @@ _Noreturn void __wrap__exit(int status)
 #ifdef __SANITIZE_THREAD__
 
 int __clone(int (*run)(void *), void *stack, int flags, void *argument);
+int __real_connect(int fd, const struct sockaddr *address, socklen_t len);
 
 /* By default a process lingers for a second at its end, and a report changes its exit status. */
 UNWATCHED const char *__tsan_default_options(void)
@@ -108,6 +110,14 @@ UNWATCHED const char *__tsan_default_suppressions(void)
 int __wrap_clone(int (*run)(void *), void *stack, int flags, void *argument)
 {
     return __clone(run, stack, flags, argument);
+}
+
+/* It takes each connect for the making of a descriptor. To AF_UNSPEC it only ends a connection, as
+ * shutdown does, which is how one thread interrupts another. */
+int __wrap_connect(int fd, const struct sockaddr *address, socklen_t len)
+{
+    return address->sa_family == AF_UNSPEC ? (int)syscall(SYS_connect, fd, address, len)
+                                           : __real_connect(fd, address, len);
 }
 
 #endif
