@@ -10,6 +10,9 @@ Db *db_open_reader(int dir, const char *name, Error **err)
 
     db->dir = fcntl(dir, F_DUPFD_CLOEXEC, 0);
     db->sqlite = sqlite_open_at(db->dir, name, err);
+    /* The last to close would otherwise write the log into the records. */
+    if (db->sqlite)
+        sqlite3_db_config(db->sqlite, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
     if (db->sqlite && sqlite_script(db->sqlite, "PRAGMA query_only = ON", err))
         return db;
     db_close(db);
@@ -29,13 +32,16 @@ DbCopy *db_copy_open(int dir, const char *name, Error **err)
     return sqlite_open_with(dir, name, "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF", err);
 }
 
-bool db_copy_finish(DbCopy *copy, Db *reader, Error **err)
+bool db_copy_fill(DbCopy *copy, Db *reader, Error **err)
 {
     sqlite3_backup *backup = sqlite3_backup_init(copy, "main", reader->sqlite, "main");
     int code = backup ? sqlite3_backup_step(backup, -1) : sqlite3_extended_errcode(copy);
 
     sqlite3_backup_finish(backup);
-    bool copied = code == SQLITE_DONE || sqlite_fail(copy, code, err);
+    return code == SQLITE_DONE || sqlite_fail(copy, code, err);
+}
+
+void db_copy_close(DbCopy *copy)
+{
     sqlite3_close(copy);
-    return copied;
 }

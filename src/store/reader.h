@@ -12,5 +12,6 @@ typedef struct sqlite3 DbCopy;
 
 /* Opens an empty file, which needs no name afterwards. `dir` must stay open. */
 DbCopy *db_copy_open(int dir, const char *name, Error **err);
-/* Fills it with the records of the reader's instant, and closes it. */
-bool db_copy_finish(DbCopy *copy, Db *reader, Error **err);
+/* Fills it with the records of the reader's instant. */
+bool db_copy_fill(DbCopy *copy, Db *reader, Error **err);
+void db_copy_close(DbCopy *copy);

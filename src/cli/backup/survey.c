@@ -42,22 +42,34 @@ static bool read_records(pid_t parent, Error **err)
     Db *reader = copy ? db_open_reader(DATA_FD, STATE_RECORDS, err) : NULL;
     Db *witness = reader ? db_open_reader(DATA_FD, STATE_RECORDS, err) : NULL;
     AUTO_JSON json_t *inventory = witness ? inventory_take(reader, witness, DATA_FD, err) : NULL;
-    return inventory && report(inventory, err) && db_copy_finish(copy, reader, err) &&
-           report(done, err);
+    bool is_copied = inventory && report(inventory, err) && db_copy_fill(copy, reader, err);
+
+    db_close(witness);
+    db_close(reader);
+    db_copy_close(copy);
+    return is_copied && report(done, err);
+}
+
+static void answer(pid_t parent)
+{
+    AUTO_ERROR Error *failure = NULL;
+
+    if (read_records(parent, &failure))
+        return;
+    AUTO_JSON json_t *complaint = json_pack("{so}", "error", json_text(failure->text));
+    report(complaint, NULL);
 }
 
 static _Noreturn void become_child(pid_t parent, int reports, int data_dir)
 {
     int kept[] = { STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO, reports, data_dir };
-    Error *failure = NULL;
 
     stop_signals_handle(SIG_DFL); /* the parent's handler writes to a descriptor that goes here */
     /* Standard output may be the archive. */
     kept[STDIN_FILENO] = kept[STDOUT_FILENO] = open("/dev/null", O_RDWR);
     if (!jail_arrange_fds(kept, COUNT_OF(kept), NULL))
         _exit(EXIT_FAILURE);
-    if (!read_records(parent, &failure))
-        report(json_pack("{so}", "error", json_text(failure->text)), NULL);
+    answer(parent);
     _exit(EXIT_SUCCESS);
 }
 
