@@ -117,6 +117,7 @@ def hash_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+@pytest.mark.unsanitized("a sanitizer's own memory counts as the server's")
 def test_a_large_file_travels_both_ways_in_little_memory(server, files, tmp_path):
     def memory_kib(name: str) -> int:
         return int(host.status(server.pid)[name].split()[0])

@@ -120,6 +120,7 @@ def test_a_process_that_never_reads_holds_back_only_its_own_input(shared_sandbox
         assert exit_code(socket) == 137
 
 
+@pytest.mark.unsanitized("a sanitizer's own memory counts as the server's")
 def test_large_input_waits_in_the_client_and_arrives_whole(server, shared_sandbox):
     data = random.Random(1).randbytes((10 if runtime().is_emulated else 48) * MIB)
     gate = new_key()
