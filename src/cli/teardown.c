@@ -38,7 +38,7 @@ static bool end_jails(int state_dir, Error **err)
 
     Launcher *launcher = launcher_start(state_dir, NULL, err);
     bool ended = launcher && end_listed(launcher, state_dir, err);
-    launcher_stop(launcher);
+    launcher_free(launcher);
     return ended;
 }
 

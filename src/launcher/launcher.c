@@ -82,7 +82,7 @@ Launcher *launcher_start(int state_dir, const LauncherConfig *config, Error **er
     LaunchReply greeting;
     if (pid > 0 && receive_reply(launcher, &greeting, &none, err))
         return launcher;
-    launcher_stop(launcher);
+    launcher_free(launcher);
     return NULL;
 }
 
@@ -91,9 +91,16 @@ void launcher_stop(Launcher *launcher)
     if (!launcher)
         return;
     shutdown(launcher->socket, SHUT_RDWR);
-    close(launcher->socket);
     if (launcher->pid > 0)
         TEMP_FAILURE_RETRY(waitpid(launcher->pid, NULL, 0));
+}
+
+void launcher_free(Launcher *launcher)
+{
+    if (!launcher)
+        return;
+    launcher_stop(launcher);
+    close(launcher->socket);
     free(launcher);
 }
 

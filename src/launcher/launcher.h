@@ -118,8 +118,11 @@ typedef struct {
 
 /* As root, before any thread exists. A NULL `config` gives a launcher that can only end jails. */
 Launcher *launcher_start(int state_dir, const LauncherConfig *config, Error **err);
-/* Waits for the launcher to exit. Jails stay. */
+/* Waits for the launcher to exit. Jails stay, and the requests of other threads fail from now on.
+ */
 void launcher_stop(Launcher *launcher);
+/* In place of launcher_stop, where no other thread knows it. */
+void launcher_free(Launcher *launcher);
 /* Reports POLLRDHUP once the launcher has gone. */
 int launcher_socket(const Launcher *launcher);
 
