@@ -80,10 +80,15 @@ char *tar_clean_name(const char *name, Error **err)
     return xstrdup(buffer_text(&clean));
 }
 
-static la_ssize_t collect(struct archive *archive, void *out, const void *data, size_t len)
+static la_ssize_t collect(struct archive *archive, void *context, const void *data, size_t len)
 {
+    TarWriter *writer = context;
+
     (void)archive;
-    buffer_add(out, data, len);
+    /* It is being freed, and the rest of an unfinished file would be filled with zeros. */
+    if (!writer->archive)
+        return ARCHIVE_FATAL;
+    buffer_add(&writer->out, data, len);
     return (la_ssize_t)len;
 }
 
@@ -93,7 +98,7 @@ void tar_writer_open(TarWriter *writer)
 
     if (!archive || archive_write_set_format_pax(archive) != ARCHIVE_OK ||
         archive_write_set_bytes_per_block(archive, 0) != ARCHIVE_OK ||
-        archive_write_open(archive, &writer->out, NULL, collect, NULL) != ARCHIVE_OK)
+        archive_write_open(archive, writer, NULL, collect, NULL) != ARCHIVE_OK)
         abort();
 }
 
@@ -131,9 +136,6 @@ bool tar_writer_end(TarWriter *writer, Error **err)
 
 void tar_writer_free(TarWriter *writer)
 {
-    /* Or the rest of an unfinished file would be filled with zeros, in memory. */
-    if (writer->archive)
-        archive_write_fail(writer->archive);
     archive_write_free(TAKE(writer->archive));
     buffer_free(&writer->out);
 }
