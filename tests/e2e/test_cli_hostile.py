@@ -206,6 +206,7 @@ def test_random_archives_stay_inside(berth, mock, tmp_path):
     assert statuses == {0, 1}
 
 
+@pytest.mark.unsanitized("the shadow memory is beyond its limit")
 def test_memory_does_not_grow_with_the_copy(berth, mock):
     member = tarfile.TarInfo("large")
     member.size = 256 << 20

@@ -88,6 +88,7 @@ def test_server_is_not_root(poolless_server):
 
 
 @pytest.mark.single_host
+@pytest.mark.unsanitized("TSan has a thread of its own", "thread")
 def test_launcher_has_no_threads_and_no_network(poolless_server):
     (launcher,) = host.children(poolless_server.pid)
     assert host.status(launcher)["Threads"] == "1"

@@ -22,6 +22,8 @@ TEXT_SIZE = 16 << 20
 
 MS_BIND = 0x1000
 BARE_FRAME = re.compile(r"(#\d+ )(?:0x\w+ +|<null> <null> )\(\S*(?:berth|exe)\+(0x\w+)\)")
+# The search for leaks missed a thread that was ending, or a parent's. That hides no leak.
+MISSED_THREAD = re.compile(r"==\d+==(Running thread \d+ was not susp|Unable to get registers).*\n")
 
 
 def with_lines(report: str) -> str:
@@ -59,7 +61,7 @@ class Reports:
         text = self._shared[HEADER.size + start : HEADER.size + self._taken]
         if self._taken > max(start, TEXT_SIZE):
             text += b"\nThere is no room for further reports."
-        return with_lines(text.decode(errors="replace"))
+        return with_lines(MISSED_THREAD.sub("", text.decode(errors="replace")))
 
 
 class Watch:

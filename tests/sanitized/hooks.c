@@ -2,8 +2,10 @@
  * standard error, which a jailed or detached process lacks, and reads its options from the
  * environment, which a jail clears. tests/harness/sanitizers.py has the other end. */
 #include <fcntl.h>
+#include <jansson.h>
 #include <stdatomic.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -65,10 +67,12 @@ UNWATCHED void __sanitizer_report_error_summary(const char *summary)
 int __lsan_do_recoverable_leak_check(void);
 _Noreturn void __real__exit(int status);
 
-/* test_crash_steps.py preloads a library. */
+/* test_crash_steps.py preloads a library. With the usual quarantine a launcher grows to 450 MiB,
+ * and the suite keeps several. */
 UNWATCHED const char *__asan_default_options(void)
 {
-    return "detect_stack_use_after_return=1:verify_asan_link_order=0:handle_abort=1";
+    return "detect_stack_use_after_return=1:handle_abort=1:verify_asan_link_order=0:"
+           "quarantine_size_mb=32";
 }
 
 UNWATCHED const char *__ubsan_default_options(void)
@@ -91,11 +95,13 @@ _Noreturn void __wrap__exit(int status)
 
 int __clone(int (*run)(void *), void *stack, int flags, void *argument);
 int __real_connect(int fd, const struct sockaddr *address, socklen_t len);
+void AnnotateIgnoreWritesBegin(const char *file, int line);
+void AnnotateIgnoreWritesEnd(const char *file, int line);
 
-/* By default a process lingers for a second at its end, and a report changes its exit status. */
+/* By default a process lingers for a second at its end. */
 UNWATCHED const char *__tsan_default_options(void)
 {
-    return "atexit_sleep_ms=0:exitcode=0:second_deadlock_stack=1:history_size=4";
+    return "atexit_sleep_ms=0:second_deadlock_stack=1:history_size=4";
 }
 
 /* Before its atomic change of a count, jansson reads the count plainly to see whether the value is
@@ -104,6 +110,20 @@ UNWATCHED const char *__tsan_default_suppressions(void)
 {
     return "race_top:^json_incref$\n"
            "race_top:^json_decref$\n";
+}
+
+/* TSan does not see the references that are given up inside jansson, so the last holder's free
+ * would seem to race with the other holders' reads. One that comes too early shows under ASan. */
+static void free_json(void *block)
+{
+    AnnotateIgnoreWritesBegin(__FILE__, __LINE__);
+    free(block);
+    AnnotateIgnoreWritesEnd(__FILE__, __LINE__);
+}
+
+__attribute__((constructor)) static void hook_jansson(void)
+{
+    json_set_alloc_funcs(malloc, free_json);
 }
 
 /* TSan takes each clone for a fork, and so would unlock twice what CLONE_VM shares. */
