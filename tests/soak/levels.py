@@ -16,7 +16,7 @@ SPARE_RELAYS = 2
 def allowances(operations: int) -> Levels:
     """After so many operations and commands. A level that is not here must come back exactly."""
     return {
-        # SQLite's cache of 16 MiB, and the allocator's pages that are only partly in use.
+        # SQLite's cache of 16 MiB, and up to 4 MiB at the end of each of four heaps.
         "server memory MiB": 32,
         # Other machines wait in the pool by then, and the kernel frees cgroups lazily.
         "all memory MiB": 96,
