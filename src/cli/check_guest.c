@@ -95,16 +95,21 @@ static bool start_guest(const Host *host, Runtime *runtime, EngineKind kind, Err
 
 static bool try_as_server(Examination *examination, EngineKind kind, bool on_kvm, Error **err)
 {
-    Host host = { 0 };
+    /* As a server's do, they last as long as this child. */
+    static struct {
+        Host host;
+        Runtime *runtime;
+    } own;
+    Host *host = &own.host;
     const Settings *settings = examination->settings;
 
-    if (!host_open(&host, &examination->scratch, settings->cache_dir, err) ||
-        !host_enter(&host, &examination->scratch, settings, err))
+    if (!host_open(host, &examination->scratch, settings->cache_dir, err) ||
+        !host_enter(host, &examination->scratch, settings, err))
         return false;
-    Runtime *runtime = host_open_runtime(&host, settings, kind, err);
-    bool started = runtime && (on_kvm ? host_try_kvm(&host, settings, runtime, kind, err)
-                                      : start_guest(&host, runtime, kind, err));
-    launcher_stop(host.launcher);
+    Runtime *runtime = own.runtime = host_open_runtime(host, settings, kind, err);
+    bool started = runtime && (on_kvm ? host_try_kvm(host, settings, runtime, kind, err)
+                                      : start_guest(host, runtime, kind, err));
+    launcher_stop(host->launcher);
     return started;
 }
 
