@@ -4,10 +4,12 @@
 #include <fcntl.h>
 #include <jansson.h>
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -80,11 +82,21 @@ UNWATCHED const char *__ubsan_default_options(void)
     return "print_stacktrace=1";
 }
 
-/* The server and the launcher end here, past the usual search for leaks. That needs ptrace, which
- * the first process of a jail is denied. */
+/* The search forks a tracer. A jail denies ptrace, and from a new PID namespace it would hang. */
+static bool can_search_for_leaks(void)
+{
+    struct stat own;
+    struct stat of_children;
+
+    return getpid() != 1 && stat("/proc/self/ns/pid", &own) == 0 &&
+           stat("/proc/self/ns/pid_for_children", &of_children) == 0 &&
+           own.st_ino == of_children.st_ino;
+}
+
+/* The server and the launcher end here, past the usual search for leaks. */
 _Noreturn void __wrap__exit(int status)
 {
-    if (getpid() != 1)
+    if (can_search_for_leaks())
         __lsan_do_recoverable_leak_check();
     __real__exit(status);
 }
