@@ -14,7 +14,7 @@
 #include "runtime/pairs.h"
 #include "volume/volume.h"
 
-enum { FILES_WANTED = 1 << 20, HEAPS = 4, HEAP_SLACK = 4 << 20 };
+enum { FILES_WANTED = 1 << 20, LEAST_HEAPS = 4, HEAP_SLACK = 4 << 20 };
 
 void host_raise_file_limit(void)
 {
@@ -30,7 +30,7 @@ void host_raise_file_limit(void)
  * eight heaps for each core, and lets that end grow to twice the largest block it has seen. */
 static void bound_heaps(void)
 {
-    mallopt(M_ARENA_MAX, HEAPS);
+    mallopt(M_ARENA_MAX, (int)MAX_OF(sysconf(_SC_NPROCESSORS_ONLN), LEAST_HEAPS));
     mallopt(M_MMAP_THRESHOLD, HEAP_SLACK);
     mallopt(M_TRIM_THRESHOLD, HEAP_SLACK);
 }
