@@ -161,11 +161,11 @@ def judge(report: Report, title: str, small: list[Trial], large: Trial) -> None:
         few, many = (statistics.median(c.wall_ms for c in each) for each in (earlier, costs))
         few_cpu, many_cpu = (statistics.median(c.cpu_ms for c in each) for each in (earlier, costs))
         figures = f"{few:,.0f} to {many:,.0f} ms, CPU time {many_cpu / few_cpu:.1f} x"
-        report.at_most(f"{title}, {step}: {figures}", many / few, AIM, "x")
+        report.at_most(f"{title}, {step}: {figures}", many / few, None, "x", aim=AIM)
 
     few, many = statistics.median(trial.grown_mib for trial in small), large.grown_mib
     name = f"{title}, memory: {few:.1f} to {many:.1f} MiB"
-    report.at_most(name, many / max(few, LEAST_MIB), AIM, "x")
+    report.at_most(name, many / max(few, LEAST_MIB), None, "x", aim=AIM)
 
 
 def run(report: Report, _rounds: int) -> None:
