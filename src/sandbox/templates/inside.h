@@ -6,7 +6,7 @@
 #include "template/manifest.h"
 
 /* Builds' sandboxes and snapshots belong to this organization, which nobody can act for. */
-#define BUILDERS ((Id){ "00000000-0000-7000-8000-000000000000" })
+static const Id BUILDERS = { "00000000-0000-7000-8000-000000000000" };
 
 /* In the record of a built-in template. "size" would count against quotas. */
 #define BUILTIN_SIZE "image_size"
