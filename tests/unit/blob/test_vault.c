@@ -345,7 +345,10 @@ static void a_single_host_stores_the_templates_that_it_uses(void **state)
     SandboxRecord user = { .id = id_new(),
                            .org_id = id_new(),
                            .template_digest = nodes[0].seed.template.digest };
+    /* The thread that follows removals may still be using it. */
+    pthread_mutex_lock(&here->library->lock);
     Vault *vault = TAKE(here->vault);
+    pthread_mutex_unlock(&here->library->lock);
     const Template *built = import(here);
 
     here->vault = vault;
