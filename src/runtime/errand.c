@@ -5,8 +5,6 @@
 #include "base/memory.h"
 #include "base/thread.h"
 
-enum { HELPERS_MAX = 3 };
-
 static void *enter(void *argument)
 {
     Errand *errand = argument;
@@ -29,11 +27,11 @@ bool errand_await(Errand *errand, Error **err)
     return !errand->failure || error_move(err, &errand->failure);
 }
 
-bool errand_share(const char *name, bool (*run)(void *argument, Error **err), void *argument,
-                  Error **err)
+bool errand_share(const char *name, size_t most, bool (*run)(void *argument, Error **err),
+                  void *argument, Error **err)
 {
-    size_t count = MIN_OF((size_t)sysconf(_SC_NPROCESSORS_ONLN) - 1, HELPERS_MAX);
-    Errand helpers[HELPERS_MAX];
+    size_t count = MIN_OF((size_t)sysconf(_SC_NPROCESSORS_ONLN), most ?: 1) - 1;
+    AUTO_FREE Errand *helpers = xcalloc(count + 1, sizeof *helpers);
 
     for (size_t i = 0; i < count; i++) {
         helpers[i] = (Errand){ .run = run, .argument = argument };

@@ -18,7 +18,7 @@ void errand_start(Errand *errand, const char *name);
 /* Must follow each start. Its failure takes the place of any in `err`. */
 bool errand_await(Errand *errand, Error **err);
 
-/* Runs it on a few cores at once, this thread among them. Each call has to take pieces of the work
- * until none is left. Gives one of the failures, if any. */
-bool errand_share(const char *name, bool (*run)(void *argument, Error **err), void *argument,
-                  Error **err);
+/* Runs it on up to `most` cores at once, this thread among them. Each call has to take pieces of
+ * the work until none is left. Gives one of the failures, if any. */
+bool errand_share(const char *name, size_t most, bool (*run)(void *argument, Error **err),
+                  void *argument, Error **err);

@@ -9,6 +9,7 @@
 #include "runtime/sparse.h"
 
 enum { RUN_DATA, RUN_ZEROS, RUN_ON_DISK };
+enum { PAGES_THREADS_MAX = 4 };
 
 typedef struct {
     Checksum checksum;

@@ -127,5 +127,5 @@ static bool apply_portions(void *argument, Error **err)
 bool pages_apply(Bytes saved, const GuestMemory *memory, int base, int disk, Error **err)
 {
     Applying applying = { memory, base, disk, PTHREAD_MUTEX_INITIALIZER, saved };
-    return errand_share("pages", apply_portions, &applying, err);
+    return errand_share("pages", PAGES_THREADS_MAX, apply_portions, &applying, err);
 }

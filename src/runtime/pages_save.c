@@ -226,7 +226,7 @@ bool pages_save(const GuestMemory *memory, int pagemap, const BlockIndex *disk, 
                       .entries = entries,
                       .hasher = hasher };
 
-    bool is_saved = errand_share("pages", save_batches, &saving, err);
+    bool is_saved = errand_share("pages", PAGES_THREADS_MAX, save_batches, &saving, err);
     *saved = (SavedPages){ hasher_result(hasher), saving.nonzero_bytes };
     return is_saved;
 }

@@ -1,5 +1,6 @@
 /* Many sandboxes from one instant of another. A child exists from the commit that makes it run. */
 #include "sandbox/fork.h"
+#include "runtime/errand.h"
 #include "sandbox/capacity.h"
 #include "sandbox/egress/inside.h"
 #include "sandbox/leases.h"
@@ -76,32 +77,17 @@ static bool make_child(const Fork *fork, Id id, Error **err)
     return true;
 }
 
-static void *make_children(void *argument)
+static bool make_children(void *argument, Error **err)
 {
     Fork *fork = argument;
 
+    (void)err; /* each child has a failure of its own */
     for (size_t i; (i = fork->next_child++) < json_array_size(fork->operation->children);) {
         AUTO_ERROR Error *failure = NULL;
         if (!fork->is_away[i] && !make_child(fork, fork_child_id(fork, i), &failure))
             fork->failures[i] = TAKE(failure);
     }
-    return NULL;
-}
-
-static void make_children_side_by_side(Fork *fork)
-{
-    /* No more than the cores: a guest's CPU spins while it waits for one that is not running. */
-    size_t wanted = MIN_OF((size_t)sysconf(_SC_NPROCESSORS_ONLN), HELPERS_MAX);
-    pthread_t helpers[HELPERS_MAX];
-    size_t started = 0;
-
-    wanted = MIN_OF(wanted, json_array_size(fork->operation->children));
-    while (started + 1 < wanted &&
-           thread_start("fork", make_children, fork, &helpers[started], NULL))
-        started++;
-    make_children(fork);
-    while (started)
-        pthread_join(helpers[--started], NULL);
+    return true;
 }
 
 static bool shares_memory(const OperationRecord *operation)
@@ -130,7 +116,9 @@ static bool fork_now(Fork *fork, Id captured_id, Id shared_id, Error **err)
     fork->snapshot = shares ? &shared : &captured;
     fork->commands = commands;
     fork_spread(fork, shares ? &shared : &captured);
-    make_children_side_by_side(fork);
+    /* No more than the cores: a guest's CPU spins while it waits for one that is not running. */
+    errand_share("fork", MIN_OF(json_array_size(operation->children), HELPERS_MAX), make_children,
+                 fork, NULL);
     fork->snapshot = NULL;
     return true;
 }
