@@ -5,10 +5,10 @@ fuzz_targets = {
   'request': [api_dep, []],
   'reply': [api_dep, ['random_fill']],
   'stream': [cli_dep, ['body_read', 'client_send', 'say']],
-  'tar': [cli_dep, ['body_read', 'fchown', 'say', 'volume_balance']],
+  'tar': [[cli_dep, agent_unpack_dep], ['body_read', 'fchown', 'mknodat', 'say', 'volume_balance']],
   'document': [cli_dep, ['credentials_lend', 'e2b_find_template']],
   'dockerfile': [template_dep, []],
-  'text': [cli_dep, ['file_read']],
+  'text': [cli_dep, ['api_admit_derived', 'file_read', 'proxy_is_secure', 'sessions_get']],
   'stored': [sandbox_dep, ['thread_start']],
   'agent': [agent_logic_dep, []],
 }

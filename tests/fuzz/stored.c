@@ -1,6 +1,7 @@
-/* What comes back from the disk, the object store and the kernel. The parsers of the two included
+/* What comes back from the disk, the object store and the kernel. The parsers of the included
  * files are otherwise reached only through a network. */
 #include "blob/object.c" // NOLINT(bugprone-suspicious-include)
+#include "blob/reuse.c"  // NOLINT(bugprone-suspicious-include)
 #include "blob/s3.c"     // NOLINT(bugprone-suspicious-include)
 
 #include <elf.h>
@@ -150,6 +151,33 @@ static void build_object(size_t index, Buffer *out)
     add_section(&keyless, &nameless, SECTION_CONTENT, bytes_of_text("content"), out);
 }
 
+/* Only an entry with its hash places a piece, and only once. */
+static bool match_table(Bytes input)
+{
+    BlobStore store = { 0 };
+    Piece piece = { .extent = { .chunk = NO_CHUNK, .len = 7 } };
+    uint32_t slots[3] = { 1 };
+    const Segment segment = { &store, .pieces = &piece, .count = 1, .slots = slots,
+                              .slot_count = COUNT_OF(slots) };
+    Candidate candidate = { .table = { .data = (uint8_t *)input.data, .len = input.len } };
+    size_t wanted = match(&segment, &candidate, NO_CHUNK);
+
+    REQUIRE(wanted <= input.len / TABLE_ENTRY_BYTES && piece.extent.chunk == NO_CHUNK);
+    REQUIRE(!wanted || memmem(input.data, input.len, &piece.hash, HASH_BYTES));
+    REQUIRE(match(&segment, &candidate, 5) == (wanted > 0));
+    REQUIRE(piece.extent.chunk == (wanted ? 5 : NO_CHUNK) &&
+            store.reused_bytes == (wanted ? 7 : 0));
+    return wanted > 0;
+}
+
+static void build_table(size_t index, Buffer *out)
+{
+    for (uint8_t first = 0; index == 0 && first < 2; first++) {
+        buffer_add(out, &(Hash){ { first } }, HASH_BYTES);
+        buffer_add_number(out, 2, 7);
+    }
+}
+
 static bool read_xml(Bytes input)
 {
     const S3 s3 = { .bucket_url = "https://s3.example.com/bucket" };
@@ -231,6 +259,7 @@ const Subject target_subjects[] = {
     { "maps", read_maps, 3000, .samples = maps_samples },
     { "bundle manifest", read_manifest, 3000, .build_sample = build_manifest },
     { "object", open_object, 1000, .build_sample = build_object },
+    { "chunk table", match_table, 500, .build_sample = build_table },
     { "S3 XML", read_xml, 1000, .samples = s3_xml_samples },
     { "kernel package", read_kernel_package, 500, .build_sample = build_kernel_package },
     { "console", read_console, 500, .samples = console_samples },

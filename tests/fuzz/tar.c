@@ -1,7 +1,8 @@
-/* Archives: from a guest, in a build's context, and in a backup. */
+/* Archives: from a guest and for one, in a build's context, and in a backup. */
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include "agent/files/verbs.h"
 #include "base/file.h"
 #include "cli/backup/archive.h"
 #include "cli/backup/format.h"
@@ -116,28 +117,31 @@ static void make_surroundings(void)
 }
 
 /* Also opens each directory to its owner, so that it can be removed. */
-static void check_tree(int parent, const char *name)
+static void check_tree(int parent, const char *name, bool is_on_host)
 {
     struct stat status;
 
     REQUIRE(fstatat(parent, name, &status, AT_SYMLINK_NOFOLLOW) == 0);
-    REQUIRE(!(status.st_mode & (S_ISUID | S_ISGID)));
-    if (S_ISREG(status.st_mode) || S_ISLNK(status.st_mode))
+    if (is_on_host) {
+        REQUIRE(!(status.st_mode & (S_ISUID | S_ISGID)));
+        REQUIRE(S_ISREG(status.st_mode) || S_ISLNK(status.st_mode) || S_ISDIR(status.st_mode));
+    }
+    if (!S_ISDIR(status.st_mode))
         return;
-    REQUIRE(S_ISDIR(status.st_mode) && fchmodat(parent, name, 0700, 0) == 0);
+    REQUIRE(fchmodat(parent, name, 0700, 0) == 0);
 
     AUTO_CLOSE int dir = file_open(parent, name, O_RDONLY | O_DIRECTORY, NULL);
     AUTO_NAMES char **names = dir_list(dir, ".", NULL);
     REQUIRE(names);
     for (char **each = names; *each; each++)
-        check_tree(dir, *each);
+        check_tree(dir, *each, is_on_host);
 }
 
-static void check_and_remove_target(void)
+static void check_and_remove_target(bool is_on_host)
 {
     struct stat outside;
 
-    check_tree(scratch_dir(), "target");
+    check_tree(scratch_dir(), "target", is_on_host);
     REQUIRE(fstatat(scratch_dir(), "outside", &outside, AT_SYMLINK_NOFOLLOW) == 0);
     REQUIRE(outside.st_mode == (S_IFREG | 0600) && outside.st_nlink == 1 && outside.st_size == 4);
     REQUIRE(tree_remove(scratch_dir(), "target", NULL));
@@ -173,11 +177,17 @@ static bool unpack_copy(Bytes input)
     make_surroundings();
 
     bool is_unpacked = ACCEPTS(unpack_archive(&reader, scratch_dir(), "target", err));
-    check_and_remove_target();
+    check_and_remove_target(true);
     return is_unpacked;
 }
 
-/* These two take root. */
+/* These three take root. */
+STAND_IN(int, mknodat, int dir, const char *name, mode_t mode, dev_t device)
+{
+    (void)device;
+    return mkfifoat(dir, name, mode & ACCESSPERMS);
+}
+
 STAND_IN(int, fchown, int fd, uid_t user, gid_t group)
 {
     (void)fd, (void)user, (void)group;
@@ -200,7 +210,26 @@ static bool unpack_backup(Bytes input)
     make_surroundings();
     bool is_unpacked = ACCEPTS(header = backup_unpack(file, target, err));
     REQUIRE(!is_unpacked || file_exists(target, BACKUP_RECORDS));
-    check_and_remove_target();
+    check_and_remove_target(true);
+    return is_unpacked;
+}
+
+static bool unpack_in_guest(Bytes input)
+{
+    AUTO_BUFFER Buffer archive = with_checksums(input);
+    AUTO_FREE char *path = xasprintf("/proc/self/fd/%d/target", scratch_dir());
+    AUTO_BUFFER Buffer records = { 0 };
+
+    file_record_encode(&records, &(FileRecord){ FILE_DATA, .data = buffer_bytes(&archive) });
+    file_record_encode(&records, &(FileRecord){ .type = FILE_END });
+    AUTO_SPEAKER Speaker host = speaker_of(buffer_bytes(&records));
+    Job job = { .socket = host.fd, .request.path = path };
+
+    make_surroundings();
+    bool is_unpacked = verb_unpack(&job);
+    REQUIRE(is_unpacked == !job.cause && job.totals.bytes <= input.len);
+    job_finish(&job);
+    check_and_remove_target(false);
     return is_unpacked;
 }
 
@@ -270,6 +299,7 @@ const Subject target_subjects[] = {
     { "reader", read_entries, 1000, .build_sample = build_archive },
     { "index", index_context, 500, .build_sample = build_archive },
     { "copy", unpack_copy, 300, .build_sample = build_archive },
+    { "upload", unpack_in_guest, 300, .build_sample = build_archive },
     { "backup", unpack_backup, 200, .build_sample = build_backup },
     { "layer", inspect_layer, 300, .build_sample = build_archive },
     { 0 },

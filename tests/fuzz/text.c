@@ -1,4 +1,6 @@
 /* Short texts. What is read and written again must read as the same. */
+#include "api/ports/host_proxy.c" // NOLINT(bugprone-suspicious-include)
+
 #include "api/base64.h"
 #include "api/client_address.h"
 #include "api/cursor.h"
@@ -7,6 +9,7 @@
 #include "api/internal.h"
 #include "api/ports/domain.h"
 #include "api/space/network_request.h"
+#include "auth/internal.h"
 #include "base/utf8.h"
 #include "catalog/firecracker_cache.h"
 #include "catalog/release.h"
@@ -103,24 +106,53 @@ static bool read_id(Bytes input)
 }
 
 static Api keyless;
+static const Id the_id = { "0190a1b2-c3d4-7e5f-8a6b-7c8d9e0f1a2b" };
 
 static Token the_token(void)
 {
-    const ApiCall call = { .api = &keyless,
-                           .caller.credential_id = { "0190a1b2-c3d4-7e5f-8a6b-7c8d9e0f1a2b" } };
-    return e2b_token(&call, TOKEN_ACCESS, call.caller.credential_id);
+    return e2b_token(&(ApiCall){ .api = &keyless, .caller.credential_id = the_id }, TOKEN_ACCESS,
+                     the_id);
+}
+
+STAND_IN(bool, proxy_is_secure, const HttpRequest *request)
+{
+    (void)request;
+    return false;
+}
+
+STAND_IN(bool, api_admit_derived, ApiCall *call, Id credential_id, Error **err)
+{
+    (void)call, (void)credential_id, (void)err;
+    return true;
+}
+
+STAND_IN(bool, sessions_get, Service *service, Id org_id, Id sandbox_id, Id id, SessionRecord *out,
+         Error **err)
+{
+    (void)service, (void)org_id, (void)sandbox_id, (void)id, (void)out, (void)err;
+    return true;
+}
+
+static char *the_cookie(void)
+{
+    return xasprintf(PORT_COOKIE "=%s",
+                     pass_of(&(ApiCall){ .api = &keyless }, the_id, the_id).text);
 }
 
 /* Nothing but what was given out passes. */
 static bool read_signed(Bytes input)
 {
     AUTO_FREE char *text = text_of(input);
+    AUTO_FREE char *cookie = the_cookie();
+    AUTO_SESSION_RECORD SessionRecord session = { 0 };
     char position[PAGE_POSITION_MAX + 1];
 
     if (cursor_read(&keyless.cursor_key, "kind", (Id){ 0 }, text, position))
         REQUIRE(text_equal(position, "position"));
     else if (id_is_set(e2b_token_claim(&keyless, TOKEN_ACCESS, text).sandbox_id))
         REQUIRE(text_equal(text, the_token().text));
+    else if (is_pass(&(ApiCall){ .api = &keyless }, &(PortRequest){ 0 }, text, &session))
+        REQUIRE(text_equal(text, cookie));
     else
         return false;
     return true;
@@ -130,9 +162,23 @@ static bool read_signed(Bytes input)
 static void build_signed(size_t index, Buffer *out)
 {
     AUTO_FREE char *cursor = cursor_make(&keyless.cursor_key, "kind", (Id){ 0 }, "position");
+    AUTO_FREE char *cookie = the_cookie();
+    Token token = the_token();
+    const char *const given[] = { cursor, token.text, cookie };
 
-    if (index < 2)
-        buffer_printf(out, "%s%c%32s", index ? the_token().text : cursor, 0, "");
+    if (index < COUNT_OF(given))
+        buffer_printf(out, "%s%c%48s", given[index], 0, "");
+}
+
+static bool read_login_token(Bytes input)
+{
+    AUTO_FREE char *text = text_of(input);
+    size_t digits = token_has_shape(text, LOGIN_PREFIX) ? strlen(LOGIN_PREFIX) : 0;
+
+    if (!digits && !token_has_shape(text, ""))
+        return false;
+    REQUIRE(strlen(text) == digits + TOKEN_DIGITS && !strpbrk(text + digits, "_ \t\r\n"));
+    return true;
 }
 
 static bool read_destination(Bytes input)
@@ -295,6 +341,12 @@ static const Bytes id_samples[] = {
     { 0 },
 };
 
+static const Bytes login_token_samples[] = {
+    SAMPLE(LOGIN_PREFIX DIGITS_32 DIGITS_32 "\0 edits behind the NUL leave it valid"),
+    SAMPLE(DIGITS_32 DIGITS_32),
+    { 0 },
+};
+
 static const Bytes destination_samples[] = {
     SAMPLE("*.Example.com.:443,80"),
     SAMPLE("192.0.2.7/24"),
@@ -359,7 +411,8 @@ const Subject target_subjects[] = {
     { "UTF-8", read_utf8, 2000, .samples = utf_8_samples },
     { "time", read_time, 3000, .samples = time_samples },
     { "id", read_id, 3000, .samples = id_samples },
-    { "cursor and token", read_signed, 1000, .build_sample = build_signed },
+    { "cursor, token and cookie", read_signed, 1000, .build_sample = build_signed },
+    { "key and login token", read_login_token, 1000, .samples = login_token_samples },
     { "destination", read_destination, 3000, .samples = destination_samples },
     { "client address", read_forwarded, 2000, .samples = client_address_samples },
     { "reference", read_reference, 2000, .samples = reference_samples },

@@ -1,16 +1,12 @@
 files_logic_sources = files('change_log.c')
+files_unpack_sources = files('draft.c', 'exact.c', 'job.c', 'paths.c', 'unpack.c')
 
-files_sources = files(
+files_sources = files_unpack_sources + files(
   'describe.c',
-  'draft.c',
   'entries.c',
-  'exact.c',
-  'job.c',
   'pack.c',
-  'paths.c',
   'read.c',
   'tracker.c',
-  'unpack.c',
   'watch.c',
   'watcher.c',
   'worker.c',
