@@ -57,6 +57,8 @@ CASES = {
         COPY plain.txt /renamed
         COPY plain.txt other.txt /several/
         COPY *.txt run.sh /globbed/deeper/
+        COPY t*/deep/n* tree/d*/né ./tree/deep/*é /through-directories/
+        COPY t*/deep/né /literal-after/
         COPY plain.txt /etc
         COPY tree /tree
         COPY tree/ private /merged/
@@ -370,6 +372,8 @@ def test_what_is_unsupported_is_refused_at_once(api, text, words):
         ("COPY missing /", "missing is not in the context"),
         ("COPY ../../etc/passwd /", "is not in the context"),
         ("COPY outside /", "outside is not in the context"),
+        pytest.param(f"COPY *{'/a' * 30_000} /", "path can have 4095 bytes", id="long source"),
+        pytest.param(f"COPY {'* ' * 25_001}/", "can take 100000 sources", id="many sources"),
         ("COPY a b /one", "must be a directory"),
         ("COPY --chown=nobody a /", 'no user "nobody"'),
         ("COPY --chmod=u+x a /", "octal"),

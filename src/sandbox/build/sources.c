@@ -1,6 +1,7 @@
 /* What COPY and ADD take. */
 #include <fcntl.h>
 #include <fnmatch.h>
+#include <limits.h>
 #include <string.h>
 #include <sys/mman.h>
 
@@ -11,7 +12,7 @@
 
 #define WILDCARDS "*?["
 
-enum { MATCHES_MAX = 10000 };
+enum { MATCHES_MAX = 10000, SOURCES_MAX = 100000, SOURCE_ENTRIES_MAX = 2 * INDEX_ENTRIES_MAX };
 
 void sources_free(Source **list)
 {
@@ -55,12 +56,30 @@ static bool match_part(Lister *list, const void *place, const char *path, const 
         return false;
     for (size_t i = 0; i < json_array_size(names); i++) {
         const char *name = json_string_value(json_array_get(names, i));
+        if (is_pattern && !text_equal(part, name) && fnmatch(part, name, 0) != 0)
+            continue;
         AUTO_FREE char *joined = xasprintf("%s/%s", path, name);
-        if (!is_pattern || text_equal(part, name) || fnmatch(part, name, 0) == 0)
-            json_array_append_new(out, json_string_nocheck(joined));
+        if (strlen(joined) >= PATH_MAX)
+            return error_set(err, ERR_INVALID, "a source's path can have %d bytes", PATH_MAX - 1);
+        json_array_append_new(out, json_string_nocheck(joined));
     }
     return json_array_size(out) <= MATCHES_MAX ||
            error_set(err, ERR_INVALID, "a pattern can match %d paths", MATCHES_MAX);
+}
+
+/* One name with a wildcard, or all the names up to the next such: each part costs a pass over the
+ * paths so far. NULL after the last. */
+static char *take_part(char **rest)
+{
+    char *part = *rest;
+    char *wildcard = part ? strpbrk(part, WILDCARDS) : NULL;
+    char *slash =
+        wildcard ? memrchr(part, '/', (size_t)(wildcard - part)) ?: strchr(wildcard, '/') : NULL;
+
+    *rest = slash ? slash + 1 : NULL;
+    if (slash)
+        *slash = '\0';
+    return part;
 }
 
 /* What follows the last wildcard need not exist. */
@@ -69,7 +88,7 @@ static json_t *match(Lister *list, const void *place, const char *pattern, Error
     AUTO_FREE char *clean = path_clean(pattern);
     AUTO_JSON json_t *paths = json_pack("[s]", "");
 
-    for (char *rest = clean, *part; (part = strsep(&rest, "/"));) {
+    for (char *rest = clean, *part; (part = take_part(&rest));) {
         AUTO_JSON json_t *above = paths;
         paths = json_array();
         for (size_t i = 0; i < json_array_size(above); i++) {
@@ -81,11 +100,21 @@ static json_t *match(Lister *list, const void *place, const char *pattern, Error
     return TAKE(paths);
 }
 
-static bool list_context(const void *index, const char *directory, json_t *names, Error **err)
-{
-    const IndexEntry *top = tar_index_resolve(index, directory);
+/* Links can make a small tree endless, so a match must end with its build. */
+typedef struct {
+    const Build *build;
+    const TarIndex *context;
+    FileAccess stage;
+} Place;
 
-    (void)err;
+static bool list_context(const void *argument, const char *directory, json_t *names, Error **err)
+{
+    const Place *place = argument;
+    const TarIndex *index = place->context;
+
+    if (!build_goes_on(place->build, err))
+        return false;
+    const IndexEntry *top = tar_index_resolve(index, directory);
     if (!top)
         return true;
     for (const IndexEntry *each = top + 1, *end = tar_index_after(index, top); each < end;
@@ -94,12 +123,29 @@ static bool list_context(const void *index, const char *directory, json_t *names
     return true;
 }
 
+static bool check_total(const Source *list, Error **err)
+{
+    ptrdiff_t entries = 0;
+
+    for (int count = 1; list; list = list->next, count++) {
+        if (count > SOURCES_MAX || (entries += list->end - list->top) > SOURCE_ENTRIES_MAX)
+            return error_set(err, ERR_INVALID,
+                             "one instruction can take %d sources, with %d entries in all",
+                             SOURCES_MAX, SOURCE_ENTRIES_MAX);
+    }
+    return true;
+}
+
 bool sources_from_context(Source **list, const Build *build, const TarIndex *context,
                           const char *pattern, Error **err)
 {
-    AUTO_JSON json_t *paths = match(list_context, context, pattern, err);
+    AUTO_JSON json_t *paths =
+        match(list_context, &(Place){ build, .context = context }, pattern, err);
+    Source **end = list;
 
     for (size_t i = 0; i < json_array_size(paths); i++) {
+        if (!build_goes_on(build, err))
+            return false;
         const char *path = json_string_value(json_array_get(paths, i));
         const IndexEntry *top = tar_index_resolve(context, path);
         if (!top && !strpbrk(pattern, WILDCARDS))
@@ -107,13 +153,13 @@ bool sources_from_context(Source **list, const Build *build, const TarIndex *con
                              "%s is not in the context, or .dockerignore leaves it out", pattern);
         if (!top)
             continue;
-        Source *source = append(list, path, build->upload, false);
+        Source *source = append(end, path, build->upload, false);
         source->top = top;
         source->end = tar_index_after(context, top);
         source->may_be_archive = top->entry.type == TAR_FILE;
-        list = &source->next;
+        end = &source->next;
     }
-    return paths != NULL;
+    return paths && check_total(*list, err);
 }
 
 static void note_name(void *names, const FileEntry *entry)
@@ -121,21 +167,24 @@ static void note_name(void *names, const FileEntry *entry)
     json_array_append_new(names, json_string_nocheck(last_part(entry->path)));
 }
 
-static bool list_guest(const void *access, const char *directory, json_t *names, Error **err)
+static bool list_guest(const void *argument, const char *directory, json_t *names, Error **err)
 {
+    const Place *place = argument;
     AUTO_FREE char *path = xasprintf("%s/", directory);
     AUTO_ERROR Error *failure = NULL;
 
-    return files_visit(access, &(FileRequest){ FILE_LIST, .length = 1, .path = path }, note_name,
-                       names, &failure) ||
+    if (!build_goes_on(place->build, err))
+        return false;
+    return files_visit(&place->stage, &(FileRequest){ FILE_LIST, .length = 1, .path = path },
+                       note_name, names, &failure) ||
            failure->kind == ERR_NOT_FOUND || failure->kind == ERR_CONFLICT ||
            error_move(err, &failure);
 }
 
 json_t *sources_match_in_stage(BuildStage *stage, const char *pattern, Error **err)
 {
-    FileAccess access;
-    return stage_access(stage, &access, err) ? match(list_guest, &access, pattern, err) : NULL;
+    Place place = { .build = stage->build };
+    return stage_access(stage, &place.stage, err) ? match(list_guest, &place, pattern, err) : NULL;
 }
 
 /* Takes the file. */
@@ -159,7 +208,7 @@ bool source_from_stage(Source **list, BuildStage *stage, const char *path, Error
     AUTO_DOWNLOAD Download download = { 0 };
     FileAccess access;
 
-    if (file < 0 || !stage_access(stage, &access, err) ||
+    if (file < 0 || !build_goes_on(stage->build, err) || !stage_access(stage, &access, err) ||
         !download_begin(&download, &access, &(FileRequest){ FILE_PACK, FILE_EXACT, .path = path },
                         err))
         return false;
