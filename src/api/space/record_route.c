@@ -1,5 +1,7 @@
 /* The acceptance record: what ran where, under which rules, and what is left of it. It holds no
  * environment variable and no token. */
+#include <string.h>
+
 #include "api/space/handlers.h"
 #include "api/space/views.h"
 #include "base/revision.h"
@@ -18,6 +20,26 @@ static json_t *take_reversed(Collector *collector)
     return reversed;
 }
 
+/* As a tree, an item would take several times the memory. */
+static bool add_as_text(Collector *collector, Id id, json_t *view)
+{
+    AUTO_FREE char *text = json_compact(view);
+
+    return collector_add(collector, id, view) &&
+           json_array_set_new(collector->data, json_array_size(collector->data) - 1,
+                              json_string_nocheck(text)) == 0;
+}
+
+static void write_member(Buffer *out, const char *name, Collector *texts)
+{
+    AUTO_JSON json_t *items = take_reversed(texts);
+
+    buffer_printf(out, ",\"%s\":[", name);
+    for (size_t i = 0; i < json_array_size(items); i++)
+        buffer_printf(out, "%s%s", i ? "," : "", json_string_value(json_array_get(items, i)));
+    buffer_add_text(out, "]");
+}
+
 static bool add_command(const void *item, void *collector)
 {
     const CommandRecord *record = item;
@@ -29,13 +51,13 @@ static bool add_command(const void *item, void *collector)
     json_object_set_new(
         view, "deadline",
         json_timestamp(has_deadline ? time_add(record->started_at, record->timeout) : 0));
-    return collector_add(collector, record->id, view);
+    return add_as_text(collector, record->id, view);
 }
 
 static bool add_operation(const void *item, void *collector)
 {
     const OperationRecord *record = item;
-    return collector_add(collector, record->id, operation_view(record));
+    return add_as_text(collector, record->id, operation_view(record));
 }
 
 static bool add_snapshot(const void *item, void *collector)
@@ -106,15 +128,21 @@ bool space_record(ApiCall *call, Error **err)
     if (!events)
         return false;
 
-    json_t *out = describe(&view);
+    AUTO_JSON json_t *out = describe(&view);
     json_object_set_new(out, "network_policy", egress_describe(service, &view.record));
     json_object_set_new(out, "network_events", network_events_view(events));
-    json_object_set_new(out, "commands", take_reversed(&commands));
-    json_object_set_new(out, "operations", take_reversed(&operations));
     json_object_set_new(out, "truncated", json_boolean(commands.has_more || operations.has_more));
     json_object_set_new(out, "retained",
                         retained_view(&view.record, take_reversed(&snapshots),
                                       service_settings(service)->record_retention));
     json_object_set_new(out, "cleanup", cleanup_view(&view.record));
-    return api_reply(call, 200, out);
+
+    AUTO_FREE char *members = json_compact(out);
+    AUTO_BUFFER Buffer body = { 0 };
+    buffer_add(&body, members, strlen(members) - strlen("}"));
+    write_member(&body, "commands", &commands);
+    write_member(&body, "operations", &operations);
+    buffer_add_text(&body, "}");
+    http_reply(call->http, 200, "application/json", buffer_bytes(&body));
+    return true;
 }
