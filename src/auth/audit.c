@@ -18,9 +18,11 @@ void audit_set_retention(Auth *auth, int64_t retention)
 /* Clients choose these, and may paste a secret where an id belongs. */
 static char *harmless(Auth *auth, const char *text)
 {
+    /* Only what could begin in the part that is kept, since each candidate is looked up. */
+    AUTO_FREE char *searched = text ? xstrndup(text, AUDIT_TARGET_MAX + sizeof(Token)) : NULL;
     Buffer printable = { 0 };
 
-    if (!text || auth_finds_credential(auth, text))
+    if (!text || auth_finds_credential(auth, searched))
         return NULL;
     Bytes start = bytes_of_text(text);
     start.len = MIN_OF(start.len, (size_t)AUDIT_TARGET_MAX);

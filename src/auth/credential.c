@@ -33,3 +33,8 @@ bool auth_finds_credential(Auth *auth, const char *text)
     }
     return false;
 }
+
+bool auth_may_be_credential(Auth *auth, const char *value)
+{
+    return strlen(value) <= 2 * sizeof(Token) && auth_finds_credential(auth, value);
+}

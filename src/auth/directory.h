@@ -49,6 +49,7 @@ typedef struct {
     Id kept_login_id;     /* but for this one */
     bool sets_role;
     Role role;
+    const Caller *by; /* if set, it must still be as entitled when the change is made */
 } UserChange;
 
 json_t *auth_cluster(Auth *auth, Error **err);

@@ -168,7 +168,9 @@ bool auth_change_password(Auth *auth, const Caller *caller, const char *current,
         error_fill(err, ERR_FORBIDDEN, "current_password is wrong");
         return error_detail(err, "field", "current_password");
     }
-    UserChange change = { .password = password, .kept_login_id = caller->credential_id };
+    UserChange change = { .password = password,
+                          .kept_login_id = caller->credential_id,
+                          .by = caller };
     AUTO_JSON json_t *user = auth_user_change(auth, caller->user_id, &change, err);
     return user != NULL;
 }

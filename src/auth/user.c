@@ -127,19 +127,25 @@ static json_t *end_logins(Db *db, Id user_id, Id kept, Error **err)
                     DB_ID(user_id), DB_TEXT(kept.text));
 }
 
+/* A reset or a demotion that came while the hash was made must not be undone. */
+static bool is_still_entitled(Auth *auth, const Caller *then, Error **err)
+{
+    Caller now;
+
+    return auth_recall(auth, then->credential_id, &now, err) &&
+           ((now.is_admin >= then->is_admin && now.is_operator >= then->is_operator) ||
+            error_set(err, ERR_FORBIDDEN, "your role has changed since the request began"));
+}
+
 json_t *auth_user_change(Auth *auth, Id user_id, const UserChange *change, Error **err)
 {
     Db *db = auth->db;
     PasswordHash hash;
-    Caller keeper;
 
     if (!prepare(change->display_name, change->password, &hash, err))
         return NULL;
     AUTO_ROLLBACK DbTransaction *transaction = directory_begin(db, err);
-    /* An admin's reset that came while the hash was made must not be undone. */
-    if (!transaction ||
-        (id_is_set(change->kept_login_id) &&
-         !auth_recall(auth, change->kept_login_id, &keeper, err)) ||
+    if (!transaction || (change->by && !is_still_entitled(auth, change->by, err)) ||
         !found_user(
             db_change(db, err,
                       "UPDATE users SET display_name = coalesce(?, display_name),"

@@ -45,7 +45,7 @@ bool account_get_user(ApiCall *call, Error **err)
 
 static bool change_user(ApiCall *call, const char *const known[], FieldNeed needs_role, Error **err)
 {
-    UserChange change = { 0 };
+    UserChange change = { .by = &call->caller };
     int role = -1;
     Fields body;
     Id id;

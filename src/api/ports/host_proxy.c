@@ -145,7 +145,7 @@ static bool authenticate(ApiCall *call, const PortRequest *port, SessionRecord *
         return error_set(err, ERR_INVALID,
                          "URLs end up in histories, so " PORT_TOKEN_KEY
                          " takes only the token of a port session");
-    if (!token && bearer && auth_finds_credential(call->auth, bearer))
+    if (!token && bearer && auth_may_be_credential(call->auth, bearer))
         token = bearer;
     return token ? check_token(call, port, token, session, err)
                  : check_cookie(call, port, session, err);

@@ -33,7 +33,7 @@ static bool check_query(const ApiCall *call, Error **err)
     static const char *const keys[] = { "token", "access_token", "data_plane_token" };
 
     for (size_t i = 0; i < COUNT_OF(keys); i++) {
-        if (auth_finds_credential(call->auth, api_query(call, keys[i]) ?: ""))
+        if (auth_may_be_credential(call->auth, api_query(call, keys[i]) ?: ""))
             return error_set(err, ERR_INVALID,
                              "the query must not hold %s: send the token in Authorization",
                              keys[i]);

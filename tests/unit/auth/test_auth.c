@@ -1,5 +1,6 @@
 #include <string.h>
 
+#include "auth/credential.h"
 #include "opened.h"
 
 static void age(const char *table, int64_t duration)
@@ -183,6 +184,32 @@ static void users_are_checked_and_members_are_not_operators(void **state)
     assert_fails(auth_user_create(auth, root.org_id, &user, err), ERR_INVALID);
 }
 
+static void an_admin_who_was_demoted_meanwhile_changes_no_user(void **state)
+{
+    NewUser user = { .email = "a@example.com", .password = "long enough", .role = ROLE_ADMIN };
+    AUTO_JSON json_t *created = auth_user_create(auth, root.org_id, &user, NULL);
+    Caller admin;
+    Token token;
+    UserChange change = { .sets_role = true, .role = ROLE_MEMBER, .by = &admin };
+
+    (void)state;
+    assert_true(try_login(user.email, user.password, &token, &admin, NULL));
+    AUTO_JSON json_t *demoted = auth_user_change(auth, admin.user_id, &change, NULL);
+    assert_string_equal(json_get_text(demoted, "role"), "member");
+    change.role = ROLE_ADMIN;
+    assert_fails(auth_user_change(auth, admin.user_id, &change, err), ERR_FORBIDDEN);
+}
+
+static void a_stranger_cannot_have_a_long_value_searched_for_keys(void **state)
+{
+    AUTO_FREE char *quoted = xasprintf("\"%s\"", first.api_key);
+    AUTO_FREE char *padded = xasprintf("%1000s", first.api_key);
+
+    (void)state;
+    assert_true(auth_may_be_credential(auth, quoted) && auth_finds_credential(auth, padded));
+    assert_false(auth_may_be_credential(auth, padded));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -193,6 +220,8 @@ int main(void)
         TEST(no_token_stands_in_for_another_or_is_stored),
         TEST(another_organization_gets_an_admin_and_keys),
         TEST(using_a_key_is_noted_once_a_minute),
+        TEST(an_admin_who_was_demoted_meanwhile_changes_no_user),
+        TEST(a_stranger_cannot_have_a_long_value_searched_for_keys),
         TEST(users_are_checked_and_members_are_not_operators),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
