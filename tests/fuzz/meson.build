@@ -10,6 +10,21 @@ fuzz_targets = {
   'dockerfile': [template_dep, []],
   'text': [cli_dep, ['api_admit_derived', 'file_read', 'proxy_is_secure', 'sessions_get']],
   'stored': [sandbox_dep, ['thread_start']],
+  'fields': [
+    cli_dep,
+    [
+      'api_admit_attach', 'api_admit_derived', 'auth_key_list_in_use', 'custody_locate_session', 'db_query_values',
+      'http_header', 'http_method', 'leg_read', 'leg_write_all', 'sandboxes_find_owner', 'tenant_begin_task',
+      'tenant_end_task', 'tenant_look_up', 'tenant_may_ask',
+    ],
+  ],
+  'system': [
+    cli_dep,
+    [
+      'file_exists', 'file_read', 'pidfd_send_signal', 'program_run', 'root_open_process', 'tunnel_read',
+      'unpack_module_depends', 'unpack_stream',
+    ],
+  ],
   'agent': [agent_logic_dep, []],
 }
 

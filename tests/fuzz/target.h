@@ -32,6 +32,8 @@
     {                                                                                              \
         (const uint8_t *)(text), sizeof(text) - 1                                                  \
     }
+/* For a Subject's row. */
+#define SAMPLES(...) .samples = ((const Bytes[]){ __VA_ARGS__, { 0 } })
 
 /* The linker's --wrap, for the names in meson.build: what a parser would ask of the world. */
 #define STAND_IN(type, name, ...)                                                                  \
