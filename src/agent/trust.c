@@ -52,6 +52,9 @@ static bool extend_bundle(const char *path, const Buffer *bundle, Bytes pem, Err
     const char *end = begin ? strstr(begin, END) : NULL;
     AUTO_BUFFER Buffer extended = { 0 };
 
+    /* What follows a first line whose last was removed is the user's. */
+    for (const char *next; end && (next = strstr(begin + 1, BEGIN)) && next + 1 < end;)
+        begin = next;
     buffer_add(&extended, text, end ? (size_t)(begin - text) : bundle->len);
     buffer_add_text(&extended, BEGIN);
     buffer_add(&extended, pem.data, pem.len);

@@ -278,11 +278,12 @@ static bool extend_trust(Bytes input)
     const char *begin = strstr(text, BEGIN);
 
     REQUIRE(strstr(first, BEGIN "old\n" END) && strstr(second, BEGIN "new\n" END));
-    /* A section that was left open runs to the end of the one that is added. */
-    if (begin ? !strstr(begin, END) : !!strstr(text, "# Berth: begin"))
-        return false;
-    REQUIRE(text_equal(second, direct) && (begin || text_after(first, text)));
-    return true;
+    /* Without a whole section, all that was there stays. */
+    if (!strstr(text, "# Berth: end"))
+        REQUIRE(text_equal(second, direct) && text_after(second, text));
+    else if (begin && strstr(begin, END))
+        REQUIRE(text_equal(second, direct));
+    return !begin || strstr(begin, END);
 }
 
 /* The kernel */
