@@ -145,6 +145,8 @@ def _run_command_beside(report: Report, rounds: int, mover: Mover) -> None:
 
     def repeat(move: Callable[[], None], moved: list[None], done: threading.Event) -> None:
         while not done.is_set():
+            # ext4 writes out a file that was truncated, and the server's syncs would wait for that.
+            mover.copy.unlink(missing_ok=True)
             move()
             moved.append(None)
 
