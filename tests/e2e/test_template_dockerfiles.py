@@ -373,7 +373,7 @@ def test_what_is_unsupported_is_refused_at_once(api, text, words):
         ("COPY ../../etc/passwd /", "is not in the context"),
         ("COPY outside /", "outside is not in the context"),
         pytest.param(f"COPY *{'/a' * 30_000} /", "path can have 4095 bytes", id="long source"),
-        pytest.param(f"COPY {'* ' * 25_001}/", "can take 100000 sources", id="many sources"),
+        pytest.param(f"COPY {'* ' * 7_000}/", "can take 20000 sources", id="many sources"),
         ("COPY a b /one", "must be a directory"),
         ("COPY --chown=nobody a /", 'no user "nobody"'),
         ("COPY --chmod=u+x a /", "octal"),
