@@ -374,6 +374,10 @@ def test_what_is_unsupported_is_refused_at_once(api, text, words):
         ("COPY outside /", "outside is not in the context"),
         pytest.param(f"COPY *{'/a' * 30_000} /", "path can have 4095 bytes", id="long source"),
         pytest.param(f"COPY {'* ' * 7_000}/", "can take 20000 sources", id="many sources"),
+        pytest.param(f"COPY *{'a' * 255} /", "wildcard can have 255 bytes", id="long wildcard"),
+        pytest.param(
+            "COPY " + "<<E " * 101 + "/" + "\nE" * 101, "100 heredocs", id="many heredocs"
+        ),
         ("COPY a b /one", "must be a directory"),
         ("COPY --chown=nobody a /", 'no user "nobody"'),
         ("COPY --chmod=u+x a /", "octal"),

@@ -503,7 +503,7 @@ static bool read_copy_options(Bytes input)
     AUTO_JSON json_t *flags = json_pack("{ss? ss?}", "chmod", mode, "chown", owner);
     AUTO_JSON json_t *arguments = json_pack("{ss ss}", "M", "644", "UP", "../..");
     AUTO_JSON json_t *config = json_pack("{ss}", "workdir", "/w");
-    const Scope scope = { '\\', .arguments = arguments, .config = config };
+    Scope scope = { '\\', .arguments = arguments, .config = config };
     Copy copy = { 0 };
     bool is_read = target && ACCEPTS(read_options(&scope, flags, target, &copy, err));
 

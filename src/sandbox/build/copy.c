@@ -4,7 +4,7 @@
 #include "base/file.h"
 #include "sandbox/build/inside.h"
 
-enum { BLOCK = 128 << 10 };
+enum { BLOCK = 128 << 10, SOURCES_MAX = 20000, SOURCE_FILES_MAX = 100 };
 
 typedef struct {
     char *target; /* absolute */
@@ -163,12 +163,11 @@ static bool copy_all(BuildStage *stage, void *context, Error **err)
     return true;
 }
 
-static bool add_heredoc(const BuildStage *stage, Copy *copy, const json_t *heredoc, Error **err)
+static bool add_heredoc(BuildStage *stage, Copy *copy, const json_t *heredoc, Error **err)
 {
-    AUTO_JSON json_t *variables = scope_variables(&stage->scope);
     const char *content = json_get_text(heredoc, "content");
     AUTO_FREE char *text = json_get_bool(heredoc, "expands")
-                               ? words_expand(&(Lexicon){ variables, '\\', true }, content, err)
+                               ? scope_expand_heredoc(&stage->scope, content, err)
                                : xstrdup(content);
 
     return text && source_from_text(&copy->sources, json_get_text(heredoc, "name"), text, err);
@@ -197,7 +196,7 @@ static bool add_source(BuildStage *stage, Copy *copy, const char *word, const ch
                       : sources_from_context(&copy->sources, stage->build, context, path, err);
 }
 
-static bool read_options(const Scope *scope, const json_t *flags, const char *target, Copy *copy,
+static bool read_options(Scope *scope, const json_t *flags, const char *target, Copy *copy,
                          Error **err)
 {
     AUTO_FREE char *mode = scope_expand(scope, json_get_text(flags, "chmod"), err);
@@ -211,6 +210,17 @@ static bool read_options(const Scope *scope, const json_t *flags, const char *ta
     copy->mode = *mode ? (int)strtol(mode, NULL, 8) : -1;
     return (!mode[strspn(mode, "01234567")] && strlen(mode) <= 5 && copy->mode <= ALLPERMS) ||
            error_set(err, ERR_INVALID, "--chmod takes an octal mode, from 0 to 7777");
+}
+
+static bool check_count(const Source *list, Error **err)
+{
+    for (int count = 1, files = 0; list; list = list->next, count++) {
+        if (count > SOURCES_MAX || (files += list->owns_file) > SOURCE_FILES_MAX)
+            return error_set(err, ERR_INVALID,
+                             "one instruction can take %d sources, and %d heredocs and URLs",
+                             SOURCES_MAX, SOURCE_FILES_MAX);
+    }
+    return true;
 }
 
 bool step_copy(BuildStage *stage, const json_t *instruction, BuildStage *from,
@@ -240,16 +250,19 @@ bool step_copy(BuildStage *stage, const json_t *instruction, BuildStage *from,
         next += is_heredoc;
         i += is_heredoc && json_get_bool(heredoc, "is_apart");
         if (!(is_heredoc ? add_heredoc(stage, &copy, heredoc, err)
-                         : add_source(stage, &copy, word, checksum, context, err)))
+                         : add_source(stage, &copy, word, checksum, context, err)) ||
+            !check_count(copy.sources, err))
             return false;
     }
 
+    Digest digest;
+    if (!sources_digest(copy.sources, stage->build, &digest, err))
+        return false;
     AUTO_FREE char *origin = from ? stage_key(from) : NULL;
     return stage_step(stage,
                       json_pack("[o b o i b s s? O]", json_text(copy.target),
                                 copy.target_is_directory, json_text(copy.owner), copy.mode,
-                                copy.unpacks, sources_digest(copy.sources).hex, origin,
-                                copy.patterns),
+                                copy.unpacks, digest.hex, origin, copy.patterns),
                       copy_all, &copy, err);
 }
 

@@ -187,7 +187,7 @@ bool source_unpacked(Source **list, Build *build, const Source *archive, Error *
 /* The paths in that stage which the pattern matches. */
 json_t *sources_match_in_stage(BuildStage *stage, const char *pattern, Error **err);
 /* Of names, modes and content, but not of times. */
-Digest sources_digest(const Source *list);
+bool sources_digest(const Source *list, const Build *build, Digest *out, Error **err);
 
 /* dockerfile.c */
 

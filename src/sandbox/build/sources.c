@@ -12,7 +12,7 @@
 
 #define WILDCARDS "*?["
 
-enum { MATCHES_MAX = 10000, SOURCES_MAX = 20000, SOURCE_ENTRIES_MAX = 2 * INDEX_ENTRIES_MAX };
+enum { MATCHES_MAX = 10000 };
 
 void sources_free(Source **list)
 {
@@ -50,6 +50,8 @@ static bool match_part(Lister *list, const void *place, const char *path, const 
     AUTO_JSON json_t *names = json_array();
     bool is_pattern = strpbrk(part, WILDCARDS);
 
+    if (is_pattern && strlen(part) > NAME_MAX)
+        return error_set(err, ERR_INVALID, "a name with a wildcard can have %d bytes", NAME_MAX);
     if (!is_pattern)
         json_array_append_new(names, json_string_nocheck(part));
     else if (!list(place, path, names, err))
@@ -123,25 +125,11 @@ static bool list_context(const void *argument, const char *directory, json_t *na
     return true;
 }
 
-static bool check_total(const Source *list, Error **err)
-{
-    ptrdiff_t entries = 0;
-
-    for (int count = 1; list; list = list->next, count++) {
-        if (count > SOURCES_MAX || (entries += list->end - list->top) > SOURCE_ENTRIES_MAX)
-            return error_set(err, ERR_INVALID,
-                             "one instruction can take %d sources, with %d entries in all",
-                             SOURCES_MAX, SOURCE_ENTRIES_MAX);
-    }
-    return true;
-}
-
 bool sources_from_context(Source **list, const Build *build, const TarIndex *context,
                           const char *pattern, Error **err)
 {
     AUTO_JSON json_t *paths =
         match(list_context, &(Place){ build, .context = context }, pattern, err);
-    Source **end = list;
 
     for (size_t i = 0; i < json_array_size(paths); i++) {
         if (!build_goes_on(build, err))
@@ -153,13 +141,13 @@ bool sources_from_context(Source **list, const Build *build, const TarIndex *con
                              "%s is not in the context, or .dockerignore leaves it out", pattern);
         if (!top)
             continue;
-        Source *source = append(end, path, build->upload, false);
+        Source *source = append(list, path, build->upload, false);
         source->top = top;
         source->end = tar_index_after(context, top);
         source->may_be_archive = top->entry.type == TAR_FILE;
-        end = &source->next;
+        list = &source->next;
     }
-    return paths && check_total(*list, err);
+    return paths != NULL;
 }
 
 static void note_name(void *names, const FileEntry *entry)
@@ -326,11 +314,13 @@ bool source_unpacked(Source **list, Build *build, const Source *archive, Error *
            append_archive(list, archive->name, fd_take(&workshop.product), err);
 }
 
-Digest sources_digest(const Source *list)
+bool sources_digest(const Source *list, const Build *build, Digest *out, Error **err)
 {
     AUTO_DIGESTER Digester *digester = digester_new();
 
     for (; list; list = list->next) {
+        if (!build_goes_on(build, err))
+            return false;
         for (const IndexEntry *each = list->top; each < list->end; each++) {
             const TarEntry *entry = &each->entry;
             AUTO_BUFFER Buffer line = { 0 };
@@ -341,5 +331,6 @@ Digest sources_digest(const Source *list)
             digester_add(digester, entry->attributes);
         }
     }
-    return digester_take(digester);
+    *out = digester_take(digester);
+    return true;
 }

@@ -187,6 +187,7 @@ static bool read_heredoc(Parser *parser, const char *marker, const char *word, b
 static bool read_heredocs(Parser *parser, const char *text, json_t *heredocs)
 {
     AUTO_JSON json_t *words = words_split(text, '\\');
+    bool has_expression = strstr(text, "((");
 
     for (size_t i = 0; i < json_array_size(words); i++) {
         const char *marker = json_string_value(json_array_get(words, i));
@@ -196,7 +197,7 @@ static bool read_heredocs(Parser *parser, const char *text, json_t *heredocs)
             continue;
         word += drops_tabs;
         /* Apart, it may as well be a shift in an expression. */
-        bool is_apart = !*word && !strstr(text, "((") && i + 1 < json_array_size(words);
+        bool is_apart = !*word && !has_expression && i + 1 < json_array_size(words);
         if (is_apart)
             word = json_string_value(json_array_get(words, i + 1));
         if (*word && !strchr(word, '<') && !isdigit((uint8_t)*word) &&

@@ -8,7 +8,7 @@
 #define BLANKS " \t"
 
 /* The link carries a command in one message. */
-enum { CONFIG_MAX = 256 << 10 };
+enum { CONFIG_MAX = 256 << 10, PORT_WORK = 32 };
 
 void scope_free(Scope *scope)
 {
@@ -24,10 +24,21 @@ json_t *scope_variables(const Scope *scope)
     return variables;
 }
 
-char *scope_expand(const Scope *scope, const char *text, Error **err)
+static char *expand(Scope *scope, char escape, bool keeps_quotes, const char *text, Error **err)
 {
-    AUTO_JSON json_t *variables = scope_variables(scope);
-    return words_expand(&(Lexicon){ variables, scope->escape, false }, text ? text : "", err);
+    const Lexicon lexicon = { json_object_get(scope->config, "env"), escape, keeps_quotes,
+                              scope->arguments, &scope->work };
+    return words_expand(&lexicon, text, err);
+}
+
+char *scope_expand(Scope *scope, const char *text, Error **err)
+{
+    return expand(scope, scope->escape, false, text ? text : "", err);
+}
+
+char *scope_expand_heredoc(Scope *scope, const char *text, Error **err)
+{
+    return expand(scope, '\\', true, text, err);
 }
 
 char *path_clean(const char *path)
@@ -82,8 +93,7 @@ static json_t *table_of(Scope *scope, const char *key)
     return json_object_get(scope->config, key);
 }
 
-static bool add_pair(const Scope *scope, const char *key, const char *value, json_t *pairs,
-                     Error **err)
+static bool add_pair(Scope *scope, const char *key, const char *value, json_t *pairs, Error **err)
 {
     AUTO_FREE char *name = scope_expand(scope, key, err);
     AUTO_FREE char *text = name ? scope_expand(scope, value, err) : NULL;
@@ -140,7 +150,7 @@ static bool declare_arguments(Scope *scope, const char *text, Error **err)
     return true;
 }
 
-static bool expose(json_t *ports, const char *word, Error **err)
+static bool expose(Scope *scope, const char *word, Error **err)
 {
     AUTO_FREE char *copy = xstrdup(word);
     char *protocol = copy;
@@ -156,7 +166,9 @@ static bool expose(json_t *ports, const char *word, Error **err)
     if (!known || !parse_decimal(start, UINT16_MAX, &first) ||
         !parse_decimal(end ? end : start, UINT16_MAX, &last) || last < first)
         return error_set(err, ERR_INVALID, "%s is not PORT[-PORT][/PROTOCOL]", word);
-    for (; first <= last; first++) {
+    if (!words_spend(&scope->work, (last - first + 1) * PORT_WORK, err))
+        return false;
+    for (json_t *ports = table_of(scope, "exposed_ports"); first <= last; first++) {
         AUTO_FREE char *name = xasprintf("%d/%s", (int)first, known);
         json_object_set_new(ports, name, json_object());
     }
@@ -169,8 +181,7 @@ static bool expose_all(Scope *scope, const char *text, Error **err)
     AUTO_JSON json_t *words = expanded ? words_fields(expanded) : NULL;
 
     for (size_t i = 0; i < json_array_size(words); i++) {
-        if (!expose(table_of(scope, "exposed_ports"), json_string_value(json_array_get(words, i)),
-                    err))
+        if (!expose(scope, json_string_value(json_array_get(words, i)), err))
             return false;
     }
     return words != NULL;

@@ -16,6 +16,7 @@ typedef struct {
     json_t *config;
     bool has_own_cmd;
     bool starts_at_home; /* without a WORKDIR, and not at the root */
+    size_t work;         /* see words_spend */
 } Scope;
 
 void scope_free(Scope *scope);
@@ -24,7 +25,8 @@ void scope_free(Scope *scope);
 /* The arguments, and over them the environment. */
 json_t *scope_variables(const Scope *scope);
 /* As words_expand. NULL gives "". */
-char *scope_expand(const Scope *scope, const char *text, Error **err);
+char *scope_expand(Scope *scope, const char *text, Error **err);
+char *scope_expand_heredoc(Scope *scope, const char *text, Error **err);
 /* Absolute and without dots, by the working directory. The caller frees. */
 char *scope_path(const Scope *scope, const char *path);
 const char *scope_user(const Scope *scope);

@@ -9,7 +9,7 @@
 #define BLANKS " \t\v\f\r"
 
 /* Each try of a pattern copies the value. */
-enum { TRIMMED_MAX = 4096 };
+enum { TRIMMED_MAX = 4096, TRIM_STEPS_PER_BYTE = 256 };
 
 typedef struct {
     const Lexicon *lexicon;
@@ -49,6 +49,14 @@ json_t *words_fields(const char *text)
         json_array_append_new(words, json_stringn(text, len));
     }
     return words;
+}
+
+bool words_spend(size_t *work, size_t amount, Error **err)
+{
+    return !work || (*work += amount) <= EXPANSION_WORK_MAX ||
+           error_set(err, ERR_INVALID,
+                     "the stage's variables and ranges expand to more than %d MiB",
+                     EXPANSION_WORK_MAX >> 20);
 }
 
 static bool scan_until(Scanner *scanner, char end, Buffer *out);
@@ -101,9 +109,13 @@ static bool modify(Scanner *scanner, const char *name, const char *value, Buffer
     if (sign == '?' && !is_set)
         return error_set(scanner->err, ERR_INVALID, "%s: %s", name,
                          word.len ? buffer_text(&word) : "it must have a value");
-    if (trims && is_set && MAX_OF(strlen(value), word.len) > TRIMMED_MAX)
+    size_t trimmed = trims && is_set ? strlen(value) : 0;
+    if (trims && is_set && MAX_OF(trimmed, word.len) > TRIMMED_MAX)
         return error_set(scanner->err, ERR_INVALID, "a pattern can trim only up to %d bytes",
                          TRIMMED_MAX);
+    if (!words_spend(scanner->lexicon->work,
+                     trimmed * trimmed * (word.len + 1) / TRIM_STEPS_PER_BYTE, scanner->err))
+        return false;
     if (trims)
         add_trimmed(out, is_set ? value : "", buffer_text(&word), sign == '#', is_greedy);
     else if (sign == '+')
@@ -120,7 +132,11 @@ static bool substitute(Scanner *scanner, Buffer *out)
 
     scanner->at += has_braces;
     AUTO_FREE char *name = take_name(scanner);
-    const char *value = json_get_text(scanner->lexicon->variables, name);
+    const Lexicon *lexicon = scanner->lexicon;
+    const char *value =
+        json_get_text(lexicon->variables, name) ?: json_get_text(lexicon->fallbacks, name);
+    if (value && !words_spend(lexicon->work, strlen(value), scanner->err))
+        return false;
     if (has_braces && !*name)
         return error_set(scanner->err, ERR_INVALID, "${ must be followed by a variable's name");
     if (has_braces && *scanner->at != '}') {

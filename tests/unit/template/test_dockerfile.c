@@ -32,7 +32,8 @@ static void expands_words(void **unused)
 
     (void)unused;
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        AUTO_FREE char *got = words_expand(&(Lexicon){ variables, '\\', false }, cases[i][0], NULL);
+        AUTO_FREE char *got =
+            words_expand(&(Lexicon){ variables, .escape = '\\' }, cases[i][0], NULL);
         if (!text_equal(got, cases[i][1]))
             fail_msg("%s gave %s", cases[i][0], got ? got : "an error");
     }
@@ -54,6 +55,31 @@ static void bounds_expansion(void **unused)
         buffer_add_text(&nested, "${A:-");
     assert_null(scope_expand(&scope, buffer_text(&nested), &failure));
     assert_non_null(strstr(failure->text, "nest more than"));
+}
+
+static void bounds_what_a_stage_expands_in_all(void **unused)
+{
+    static const char *const cases[][2] = {
+        { "ENV", "a=$LONG" },   { "ARG", "a=$LONG" },
+        { "VOLUME", "$LONG" },  { "LABEL", "a=${NONE+${LONG#$LONG}}" },
+        { "EXPOSE", "1-9999" },
+    };
+    AUTO_FREE char *value = xasprintf("%4096s", "");
+
+    (void)unused;
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        AUTO_SCOPE Scope scope = { '\\', .arguments = json_pack("{ss}", "LONG", value),
+                                   .config = json_object() };
+        AUTO_BUFFER Buffer text = { 0 };
+        AUTO_ERROR Error *failure = NULL;
+
+        for (int word = 0; word < 9000; word++)
+            buffer_printf(&text, "%s ", cases[i][1]);
+        AUTO_JSON json_t *instruction =
+            json_pack("{ss ss}", "name", cases[i][0], "text", buffer_text(&text));
+        assert_false(scope_apply(&scope, instruction, &failure));
+        assert_non_null(strstr(failure->text, "expand to more than 32 MiB"));
+    }
 }
 
 static void ignores_paths(void **unused)
@@ -128,6 +154,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(expands_words),
         cmocka_unit_test(bounds_expansion),
+        cmocka_unit_test(bounds_what_a_stage_expands_in_all),
         cmocka_unit_test(ignores_paths),
         cmocka_unit_test(follows_links_only_within_an_archive),
     };
