@@ -13,8 +13,6 @@
 
 #define PIECE_MAX ((size_t)(64 * KIB))
 
-enum { TICK_MS = 250 };
-
 typedef struct {
     HttpRequest *request;
     Forwarding *how;
@@ -148,19 +146,6 @@ static bool has_failed(Error **err)
     return error_set(err, ERR_UNAVAILABLE, "it did not finish its reply");
 }
 
-/* A write to a client that does not read would miss a reset, as after a revocation. */
-static bool is_reset_while_stalled(const Passage *passage)
-{
-    struct pollfd both[] = { { .fd = passage->request->socket->fd, .events = POLLOUT },
-                             { .fd = passage->how->peer->fd } };
-    int64_t deadline = deadline_in(passage->how->stall / 2);
-
-    while (poll(both, COUNT_OF(both), TICK_MS) <= 0 && clock_monotonic() < deadline &&
-           !http_is_stopping(passage->request))
-        continue;
-    return !both[0].revents && both[1].revents & POLLERR;
-}
-
 static int take_reply(Passage *passage, Error **err)
 {
     Socket *peer = passage->how->peer;
@@ -174,10 +159,6 @@ static int take_reply(Passage *passage, Error **err)
         ReplyEvent event = is_last && peer->is_broken
                                ? REPLY_BROKEN
                                : reply_parser_next(passage->reply, &peer->input, is_last, &piece);
-        if (event == REPLY_DATA && is_reset_while_stalled(passage)) {
-            passage->request->write_failed = true; /* a reset stays a reset */
-            event = REPLY_BROKEN;
-        }
         if (event == REPLY_HEAD)
             begin_reply(passage);
         else if (event == REPLY_DATA && !http_stream_write(passage->request, piece))
@@ -294,7 +275,6 @@ static void pass_raw(Passage *passage)
               may_wait(passage, clock_monotonic() >= deadline, NULL)))
             return;
     }
-    request->write_failed |= peer->is_broken; /* a reset stays a reset */
 }
 
 bool http_forward(HttpRequest *request, Forwarding *how, Error **err)
@@ -302,10 +282,15 @@ bool http_forward(HttpRequest *request, Forwarding *how, Error **err)
     AUTO_REPLY_PARSER ReplyParser *reply =
         reply_parser_new(text_equal(http_method(request), "HEAD"));
     Passage passage = { request, how, reply, .peer_reads = true };
-    bool is_whole = pass_message(&passage, err);
 
+    /* A reset, as after a revocation, must reach even a client that does not read. */
+    request->socket->source = how->peer;
+    bool is_whole = pass_message(&passage, err);
     if (is_whole && request->reply == REPLY_UPGRADED)
         pass_raw(&passage);
+    request->socket->source = NULL;
+    if (is_whole ? request->reply == REPLY_UPGRADED : http_has_replied(request))
+        request->write_failed |= how->peer->is_broken;
     how->is_reusable &= is_whole && passage.has_whole_request && !passage.outgoing.len &&
                         !passage.client_has_closed && !how->peer->input.len;
     request->parser.wants_keep_alive &= is_whole;

@@ -186,6 +186,12 @@ static void skip_sent(struct msghdr *message, size_t sent)
     }
 }
 
+static bool was_reset(const Socket *socket)
+{
+    struct pollfd state = { .fd = socket ? socket->fd : -1 };
+    return socket && poll(&state, 1, 0) > 0 && state.revents & POLLERR;
+}
+
 bool http_socket_send(Socket *socket, struct iovec *parts, size_t count, int64_t timeout)
 {
     struct msghdr message = { .msg_iov = parts, .msg_iovlen = count };
@@ -199,7 +205,7 @@ bool http_socket_send(Socket *socket, struct iovec *parts, size_t count, int64_t
             deadline = deadline_in(timeout);
             continue;
         }
-        if (sent < 0 || clock_monotonic() >= deadline)
+        if (sent < 0 || clock_monotonic() >= deadline || was_reset(socket->source))
             return false;
         /* poll reports only a large gap in the buffer, and a small one is progress too. */
         int64_t next_try = deadline_in(SECOND);

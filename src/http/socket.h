@@ -6,12 +6,13 @@
 
 #include "http/tls.h"
 
-typedef struct {
+typedef struct Socket {
     int fd;
     SSL *tls;       /* NULL for plain HTTP */
     bool is_broken; /* so TLS must not say that all was sent */
     uint8_t *storage;
-    Bytes input; /* received and not yet consumed; borrows from `storage` */
+    Bytes input;                 /* received and not yet consumed; borrows from `storage` */
+    const struct Socket *source; /* of what is sent, if set: its reset ends a send that waits */
 } Socket;
 
 typedef enum { SOCKET_OK, SOCKET_TIMEOUT, SOCKET_CLOSED } SocketResult;
