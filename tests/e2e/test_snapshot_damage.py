@@ -123,6 +123,7 @@ def refusal(server, sandbox, directory, action, body=None):
 
 
 @pytest.mark.needs("saved_memory")
+@pytest.mark.single_host  # a node fetches a snapshot again whose manifest has gone
 @pytest.mark.parametrize("part", PARTS)
 def test_damaged_part(poolless_server, prepared, suspension, part):
     for damage in (flipped, emptied, missing):

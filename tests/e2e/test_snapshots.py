@@ -345,8 +345,14 @@ def test_rollback_to_nothing_leaves_the_sandbox_alone(sandbox):
     stream.finish().check()
 
 
-def test_snapshot_files_are_closed_to_others(server, sandbox):
-    directory = snapshot_dir(server, checkpoint(sandbox))
+@pytest.fixture
+def local_sandbox(poolless_server):
+    with poolless_server.create() as sandbox:
+        yield sandbox
+
+
+def test_snapshot_files_are_closed_to_others(poolless_server, local_sandbox):
+    directory = snapshot_dir(poolless_server, checkpoint(local_sandbox))
     files = snapshot_files(directory)
     of_memory = {"memory", "pages", "devices"} if can("saved_memory") else set()
     assert set(files) == {"manifest.json", "disk", *of_memory}

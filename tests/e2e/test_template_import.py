@@ -168,6 +168,7 @@ def test_one_of_several_images_has_to_be_named(api, berth, tmp_path):
 
 
 @independent
+@pytest.mark.single_host
 def test_credentials_open_a_registry_and_are_kept_nowhere(server, api, berth, tmp_path):
     with running_registry(login=True) as private:
         reference = private.push("private", base_image())

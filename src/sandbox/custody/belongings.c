@@ -34,8 +34,11 @@ static bool fetch_files(Service *service, const SandboxRecord *record, Error **e
     if (id_is_set(record->suspension) ? vault_fetch_snapshot(service, record->suspension, &failure)
                                       : vault_fetch_disk(service, record->disk, &failure))
         return true;
-    if (failure->kind != ERR_NOT_FOUND || !id_is_set(record->stranded_on))
+    if (failure->kind != ERR_NOT_FOUND)
         return error_move(err, &failure);
+    if (!id_is_set(record->stranded_on))
+        return error_set(err, ERR_PRECONDITION, "its files are damaged or missing: %s",
+                         failure->text);
     error_fill(err, ERR_PRECONDITION,
                "its files are only on a node that was lost; roll it back to a snapshot, or wait "
                "until that node is back and has uploaded them");
