@@ -150,6 +150,8 @@ def _run_command_beside(report: Report, rounds: int, mover: Mover) -> None:
             move()
             moved.append(None)
 
+    mover.clear()
+    os.sync()  # or the commands would wait for what earlier rounds have left to write
     mover.sandbox.run(ECHO).check()
     time_commands(usual)
     for name, move in moves.items():
