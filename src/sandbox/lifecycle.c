@@ -175,6 +175,7 @@ bool step_delete(Sandbox *sandbox, OperationRecord *operation, Error **err)
         return false;
     machine_release(TAKE(sandbox->machine));
     egress_attach(sandbox);
+    egress_hand_in_events(service);
     vault_drop(service, sandbox->id);
     if (is_at_rest(&record) && id_is_set(resting_files(&record)))
         vault_drop(service, resting_files(&record));

@@ -26,6 +26,9 @@ int64_t egress_profile_apply(Service *service, const char *name, Error **err);
 
 /* events.c */
 
+/* Before a deletion is on record: from then on any node answers, and none asks this one's gateway.
+ */
+void egress_hand_in_events(Service *service);
 /* Rows of {"position", "doc"} after that position, the oldest first, up to this moment. */
 json_t *egress_events(Service *service, Id sandbox_id, int64_t after, size_t limit, Error **err);
 

@@ -80,6 +80,12 @@ void egress_store_events(const json_t *events, void *context)
         log_warning("network events are lost: %s", failure->text);
 }
 
+void egress_hand_in_events(Service *service)
+{
+    if (service->membership)
+        gateway_flush_events(service->egress->gateway);
+}
+
 json_t *egress_events(Service *service, Id sandbox_id, int64_t after, size_t limit, Error **err)
 {
     gateway_flush_events(service->egress->gateway);
