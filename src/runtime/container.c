@@ -93,7 +93,8 @@ static int64_t pending_bytes(const Control *control)
         return 0;
     for (size_t i = 0; i < COUNT_OF(keys); i++) {
         const char *line = strstr(text, keys[i]);
-        sum += line ? strtoll(line + strlen(keys[i]), NULL, 10) : 0;
+        uint64_t bytes = line ? strtoull(line + strlen(keys[i]), NULL, 10) : 0;
+        sum += (int64_t)MIN_OF(bytes, INT64_MAX / COUNT_OF(keys));
     }
     return sum;
 }

@@ -323,13 +323,8 @@ static bool read_memory_stat(Bytes input)
     AUTO_FREE char *text = text_of(input);
     AUTO_CLOSE int file = file_holding(input);
 
-    /* No machine has so many bytes that their sum overflows. */
-    for (const char *at = text; (at = strpbrk(at, "0123456789")); at++) {
-        if (strspn(at, "0123456789") > 18)
-            return false;
-    }
     int64_t pending = pending_bytes(&(Control){ .fds[CONTROL_FD_MEMORY] = file });
-    REQUIRE(pending >= 0 || strchr(text, '-'));
+    REQUIRE(pending >= 0);
     REQUIRE(!pending || strstr(text, "_dirty ") || strstr(text, "_writeback "));
     return pending > 0;
 }
@@ -474,7 +469,8 @@ const Subject target_subjects[] = {
               SAMPLE("4:cpu,memory:/\n1 2 0:3 / /cg rw shared:1 - cgroup none rw,memory\n")) },
     { "counters", read_counters, 500, SAMPLES(SAMPLE("7\noom_kill_x 1\noom_kill 23\n")) },
     { "memory.stat", read_memory_stat, 500,
-      SAMPLES(SAMPLE("anon 1\nfile_dirty 4096\nfile_writeback 8192\n")) },
+      SAMPLES(SAMPLE("anon 1\nfile_dirty 4096\nfile_writeback 8192\n"),
+              SAMPLE("\nfile_dirty 9223372036854775807\nfile_writeback 1\n")) },
     { "traffic", read_traffic, 500,
       SAMPLES(SAMPLE("lo: 0\n  " JAIL_TAP ": 1 2 3 4 5 6 7 8 9 10\n"),
               SAMPLE(NETWORK_DEVICE ":1 2 3 4 5 6 7 8 9\n")) },
