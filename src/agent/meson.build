@@ -3,6 +3,7 @@ subdir('files')
 agent_logic_sources = files('account.c', 'command.c', 'hosts.c', 'output.c') + files_logic_sources
 agent_logic_dep = declare_dependency(sources: agent_logic_sources, dependencies: link_dep)
 agent_unpack_dep = declare_dependency(sources: files('account.c', 'account_files.c') + files_unpack_sources)
+agent_watcher_dep = declare_dependency(sources: files('files/draft.c', 'files/paths.c', 'files/watcher.c'))
 
 # It runs in the guest, where no shared library or sanitizer runtime can be counted on.
 agent_program = executable(

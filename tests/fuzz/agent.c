@@ -1,8 +1,14 @@
-/* What the agent reads: the host's messages, and files that a sandbox's user can write. */
+/* What the agent reads: the host's messages, the kernel's events, and files that a sandbox's user
+ * can write. */
+#include <limits.h>
+#include <sys/inotify.h>
+
 #include "agent/account.h"
 #include "agent/command.h"
 #include "agent/files/change_log.h"
+#include "agent/files/watcher.h"
 #include "agent/hosts.h"
+#include "base/file.h"
 #include "link/decoder.h"
 #include "link/files.h"
 #include "target.h"
@@ -101,6 +107,64 @@ static bool rename_host(Bytes input)
     return renamed.len == input.len;
 }
 
+static int event_source;
+static int last_watch;
+
+STAND_IN(int, inotify_init1, int flags)
+{
+    (void)flags;
+    return event_source;
+}
+
+STAND_IN(int, inotify_add_watch, int fd, const char *path, uint32_t mask)
+{
+    (void)fd, (void)path, (void)mask;
+    return ++last_watch;
+}
+
+static void check_change(void *count, size_t root, const char *path, FileChangeKind kind)
+{
+    AUTO_FREE char *framed = xasprintf("/%s/", path);
+
+    REQUIRE(root == 0 && (!*path || !strstr(framed, "//")) && !strstr(framed, "/../"));
+    *(size_t *)count += kind != FILE_OVERFLOW;
+}
+
+/* Each is a watch, a cookie, a mask of four bytes and a name up to a NUL. A user chooses those;
+ * the lengths are the kernel's, which gives whole events and one part of a path. */
+static bool watch_events(Bytes input)
+{
+    AUTO_FREE char *root = xasprintf("/proc/self/fd/%d/missing", scratch_dir());
+    AUTO_BUFFER Buffer events = { 0 };
+    size_t sent = 0;
+    size_t reported = 0;
+    uint64_t head;
+
+    for (const char *name; events.len < 8 * KIB && bytes_take_number(&input, 6, &head) &&
+                           (name = file_take_text(&input));
+         sent++) {
+        size_t len = strlen(name);
+        struct inotify_event event = { (int)(head >> 40), (uint32_t)head, head >> 32 & 0xff,
+                                       len ? (uint32_t)(len / 16 + 1) * 16 : 0 };
+
+        if (len > NAME_MAX || strchr(name, '/') || text_equal(name, ".") || text_equal(name, ".."))
+            return false;
+        buffer_add(&events, &event, sizeof event);
+        buffer_add(&events, name, len);
+        buffer_add(&events, (char[16]){ 0 }, event.len - len);
+    }
+
+    AUTO_SPEAKER Speaker kernel = speaker_of(buffer_bytes(&events));
+    event_source = fd_take(&kernel.fd);
+    last_watch = 0;
+    AUTO_WATCHER Watcher *watcher =
+        watcher_new(&(WatcherConfig){ check_change, .context = &reported, .is_recursive = true });
+    REQUIRE(watcher_add_root(watcher, root));
+    watcher_read(watcher);
+    REQUIRE(reported <= 2 * sent);
+    return reported > 2;
+}
+
 static const Bytes accounts_samples[] = {
     SAMPLE("user:staff\0# c\nuser:x:1000:1000::/home/user:/bin/bash\nstaff:x:50:a,user\n"),
     SAMPLE("4294967294\0a:x:4294967294:0:::\nb:x:2:a"),
@@ -116,5 +180,10 @@ const Subject target_subjects[] = {
     { "messages", take_messages, 3000, .build_sample = build_messages },
     { "accounts", resolve_account, 3000, .samples = accounts_samples },
     { "hosts", rename_host, 2000, .samples = hosts_samples },
+    { "file events", watch_events, 1000,
+      SAMPLES(SAMPLE("\1\0\x40\0\1\0dir\0"
+                     "\2\0\0\0\0\2file\0"
+                     "\1\7\x40\0\0\x40"
+                     "dir\0")) },
     { 0 },
 };

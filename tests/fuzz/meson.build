@@ -25,7 +25,7 @@ fuzz_targets = {
       'unpack_module_depends', 'unpack_stream',
     ],
   ],
-  'agent': [agent_logic_dep, []],
+  'agent': [[agent_logic_dep, agent_watcher_dep], ['inotify_add_watch', 'inotify_init1']],
 }
 
 # With the seeded driver the other one is only there to be compiled, and so linted.
